@@ -1,0 +1,82 @@
+"""Which git settings are harmless, whoever wrote them."""
+
+import re
+from collections.abc import Iterable
+from itertools import groupby
+
+Entry = tuple[str, str]
+
+# Sections in which git, or a common add-on, finds something to run, to load or to overwrite.
+_SENSITIVE_SECTIONS = frozenset(
+    """alias attr blame branch browser bundle commit core credential delta diff difftool fetch
+    filter format fsck fsmonitor gc gpg gui guitool help hook hooks http imap include includeif
+    init instaweb interactive lfs mailmap maintenance man merge mergetool pager promisor protocol
+    pull push rebase receive remote safe sendemail sequence ssh submodule svn-remote tar trace2
+    trailer transfer uploadpack url web""".split()  # noqa: SIM905
+)
+_SENSITIVE_NAME = r"cmd|command|program|helper|path|editor|pager|driver|hook|exec|script|tool|bin"
+_HARMLESS = r"""(?x)
+    core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|autocrlf|eol
+        |precomposeunicode|safecrlf|quotepath|abbrev|sparsecheckout|sparsecheckoutcone
+        |untrackedcache|splitindex|longpaths|whitespace|commentchar|compression)
+    |branch\..+\.(merge|rebase|description|vscode-merge-base|gh-merge-base)
+    |branch\.(autosetupmerge|autosetuprebase|sort)
+    |remote\..+\.(fetch|push|mirror|tagopt|prune|promisor|partialclonefilter|gh-resolved)
+    |submodule\.(.+\.)?(active|branch|ignore|recurse)
+    |(commit|push)\.gpgsign|commit\.verbose|pull\.(rebase|ff)|fetch\.(prune|prunetags)
+    |push\.(default|autosetupremote|followtags)|rebase\.(autostash|autosquash|updaterefs)
+    |merge\.(ff|conflictstyle)|diff\.(algorithm|renames|colormoved)|init\.defaultbranch
+    |gc\.auto|maintenance\.auto|receive\.denynonfastforwards|lfs\.repositoryformatversion
+    |lfs\..+\.(access|locksverify)
+"""
+_URL_KEY = r"(remote|submodule)\..+\.(url|pushurl)|branch\..+\.(remote|pushremote)"
+# `helper::address` and unknown schemes name a program; a leading dash is an option.
+_PLAIN_URL = r"(?s)((https?|ssh|git|file)://(?!-).*|(?!-|.*://|[^/]*::).*)"
+_RUNS_A_PROGRAM = r"""(?x)
+    core\.(fsmonitor|sshcommand|pager|editor|askpass|gitproxy)|sequence\.editor|diff\.external
+    |filter\..+\.(clean|smudge|process)|diff\..+\.(command|textconv)|merge\..+\.driver
+    |hook\..+\.command|credential\.(.+\.)?helper|gpg\.(.+\.)?program
+"""
+
+# What a sandbox gets of the user's own git config: identity and habits, never credentials.
+PERSONAL = r"""(?x)
+    (user|author|committer)\.(name|email)|init\.defaultbranch|pull\.(rebase|ff)|push\.default
+    |core\.(autocrlf|eol|quotepath|whitespace)|merge\.(ff|conflictstyle)|rerere\.enabled
+    |rebase\.(autostash|autosquash|updaterefs)|diff\.(algorithm|renames)|fetch\.prune
+    |filter\.lfs\.(clean|smudge|process|required)
+"""
+
+
+def is_harmless(key: str, value: str) -> bool:
+    """`key` is as git prints it: section and name in lower case."""
+    section, name = key.partition(".")[0], key.rpartition(".")[2]
+    if re.fullmatch(_URL_KEY, key):
+        return bool(re.fullmatch(_PLAIN_URL, value))
+    if section == "alias":
+        return bool(re.fullmatch(r"[a-z][a-z-]*", value))
+    if key == "core.fsmonitor":
+        return value.lower() in ("true", "false")
+    if section in _SENSITIVE_SECTIONS:
+        return bool(re.fullmatch(_HARMLESS, key))
+    return not re.search(_SENSITIVE_NAME, name)
+
+
+def is_include(key: str) -> bool:
+    return key == "include.path" or (key.startswith("includeif.") and key.endswith(".path"))
+
+
+def program_words(key: str, value: str) -> list[str]:
+    """The words of a command that git runs by itself; any of them may name a script."""
+    return re.findall(r"[^\s'\"!;|&]+", value) if re.fullmatch(_RUNS_A_PROGRAM, key) else []
+
+
+def render(entries: Iterable[Entry]) -> bytes:
+    def quoted(text: str) -> str:
+        return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", "\\n") + '"'
+
+    lines = []
+    for group, members in groupby(entries, key=lambda entry: entry[0].rpartition(".")[0]):
+        section, has_subsection, subsection = group.partition(".")
+        lines.append(f"[{section} {quoted(subsection)}]" if has_subsection else f"[{section}]")
+        lines += [f"\t{key.rpartition('.')[2]} = {quoted(value)}" for key, value in members]
+    return "".join(line + "\n" for line in lines).encode(errors="surrogateescape")

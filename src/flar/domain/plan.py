@@ -1,0 +1,151 @@
+"""Workspace, agent, policy and host facts give one immutable plan of a sandbox."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import count
+from typing import NamedTuple
+
+from flar.domain import environment
+from flar.domain.egress import Egress, Rule, parse_rule
+from flar.domain.environment import Variable
+from flar.domain.mounts import Layout, Mount, fresh, same
+from flar.domain.policy import Settings
+from flar.domain.workspace import Host, Workspace
+
+_FIRST_PROXY_PORT = 24680
+
+
+class PrivateFile(NamedTuple):
+    """A file that exists only in the sandbox's memory."""
+
+    path: str
+    content: bytes
+    why: str
+
+
+class Secret(NamedTuple):
+    attributes: Mapping[str, str]
+    value: bytes
+    label: str
+
+
+class Part(NamedTuple):
+    """What one subject (the system, the agent's home, git) adds to a sandbox."""
+
+    mounts: tuple[Mount, ...] = ()
+    restrictions: tuple[Mount, ...] = ()
+    """Mounts inside writable trees, which must stay where they are."""
+    variables: tuple[Variable, ...] = ()
+    files: tuple[PrivateFile, ...] = ()
+    secrets: tuple[Secret, ...] = ()
+    hosts: tuple[str, ...] = ()
+    """Open when the network is restricted."""
+    notices: tuple[str, ...] = ()
+
+
+class Plan(NamedTuple):
+    command: tuple[str, ...]
+    cwd: str
+    home: str
+    mounts: tuple[Mount, ...]
+    variables: tuple[Variable, ...]
+    files: tuple[PrivateFile, ...]
+    secrets: tuple[Secret, ...]
+    network: str
+    egress: Egress
+    proxy_port: int | None
+    userns: bool
+
+
+def private_folder(home: str) -> str:
+    """Inside the sandbox, where the run's own copies and sockets are."""
+    return f"{home}/.flar"
+
+
+def bus_path(home: str) -> str:
+    return f"{private_folder(home)}/bus"
+
+
+def make_plan(
+    host: Host,
+    workspace: Workspace,
+    policy: Settings,
+    command: tuple[str, ...],
+    parts: list[Part],
+    private: Mapping[str, str],
+) -> Plan:
+    """`private` holds flar's and the agents' own folders, which no mount may reveal."""
+    layout = _layout(host, workspace, parts, private)
+    proxy_port = None
+    if policy.network in ("isolated", "restricted"):
+        proxy_port = next(p for p in count(_FIRST_PROXY_PORT) if p not in policy.allow_ports)
+    secrets = tuple(secret for part in parts for secret in part.secrets)
+
+    variables = environment.passed(
+        host.environ, environment.TERMINAL_AND_LOCALE, "terminal, locale"
+    )
+    variables.append(Variable("HOME", host.environ.get("HOME") or host.home, "home"))
+    variables += [variable for part in parts for variable in part.variables]
+    if proxy_port:
+        variables += environment.proxy_variables(proxy_port)
+    if secrets:
+        address = "unix:path=" + _escape_for_dbus(bus_path(host.home))
+        variables.append(Variable("DBUS_SESSION_BUS_ADDRESS", address, "the private keyring"))
+    variables += environment.requested(host.environ, policy.env)
+
+    return Plan(
+        command=command,
+        cwd=workspace.spelled,
+        home=host.home,
+        mounts=layout.ordered(),
+        variables=tuple(sorted({variable.name: variable for variable in variables}.values())),
+        files=tuple(file for part in parts for file in part.files),
+        secrets=secrets,
+        network=policy.network or "none",
+        egress=Egress(
+            public=policy.network == "isolated",
+            rules=tuple(map(parse_rule, policy.allow_hosts)),
+            agent_hosts=_agent_hosts(parts) if policy.network == "restricted" else (),
+            ports=policy.allow_ports if policy.network != "host" else (),
+        ),
+        proxy_port=proxy_port,
+        userns=bool(policy.userns),
+    )
+
+
+def _layout(
+    host: Host, workspace: Workspace, parts: list[Part], private: Mapping[str, str]
+) -> Layout:
+    layout = Layout(mount for part in parts for mount in part.mounts)
+    layout.add(fresh("proc", "/proc", "the sandbox's own processes"))
+    layout.add(fresh("dev", "/dev", "harmless devices"))
+    for temporary in ("/tmp", "/var/tmp"):
+        layout.add(fresh("tmpfs", temporary, "private"))
+    layout.add(fresh("tmpfs", host.home, "home is hidden"))
+    layout.add(same("rw", workspace.root, "the project"))
+    if host.uid == 0:
+        # Sysctls check the user id alone, so root without capabilities could still set them.
+        layout.add(same("ro", "/proc/sys", "kernel settings"))
+    for path, owner in private.items():
+        holder = layout.holding(path)
+        if holder and holder.shows_host and holder.dest != path:
+            layout.add(fresh("empty", path, f"hides {owner}"))
+    restrictions = [mount for part in parts for mount in part.restrictions]
+    for mount in sorted(restrictions, key=lambda mount: mount.dest.count("/")):
+        layout.restrict(mount)
+    return layout
+
+
+def _agent_hosts(parts: list[Part]) -> tuple[Rule, ...]:
+    rules = []
+    for name in dict.fromkeys(name for part in parts for name in part.hosts):
+        # A base URL on loopback is not a host: it goes by -allow-port.
+        with suppress(ValueError):
+            rule = parse_rule(name)
+            rules.append(rule._replace(name=name) if rule.addresses else rule)
+    return tuple(rules)
+
+
+def _escape_for_dbus(path: str) -> str:
+    raw = path.encode(errors="surrogateescape")
+    return "".join(chr(b) if bytes([b]).isalnum() or b in b"-_/." else f"%{b:02x}" for b in raw)

@@ -1,0 +1,122 @@
+"""What the user allows: flags over the project's file over the user's, and what needs trust."""
+
+import json
+import re
+from typing import Any, Literal, NamedTuple, get_args
+
+from flar.domain.egress import parse_rule
+from flar.domain.errors import UsageError
+from flar.domain.paths import absolute, within
+
+Network = Literal["none", "restricted", "isolated", "host"]
+HistoryMode = Literal["fork", "shared"]
+
+# The values of each key, from the tightest to the widest.
+_SCALES: dict[str, tuple[Any, ...]] = {
+    "network": get_args(Network),
+    "history": get_args(HistoryMode),
+    "ask": (True, False),
+    "userns": (False, True),
+    "repo": (False, True),
+}
+_VARIABLE = re.compile(r"[A-Za-z_]\w*(=[^\0]*)?", re.ASCII)
+
+
+class Settings(NamedTuple):
+    """One layer: a config file or the flags. `None` says nothing."""
+
+    agent: str | None = None
+    ask: bool | None = None
+    network: Network | None = None
+    history: HistoryMode | None = None
+    userns: bool | None = None
+    repo: bool | None = None
+    allow_ports: tuple[int, ...] = ()
+    allow_hosts: tuple[str, ...] = ()
+    ro: tuple[str, ...] = ()
+    rw: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+
+    @property
+    def said(self) -> dict[str, Any]:
+        return {key: value for key, value in self._asdict().items() if value not in (None, ())}
+
+    def under(self, top: "Settings") -> "Settings":
+        """`top` wins key by key; lists add up."""
+        merged = self._asdict()
+        for key, value in top.said.items():
+            is_list = isinstance(value, tuple)
+            merged[key] = tuple(dict.fromkeys(merged[key] + value)) if is_list else value
+        return Settings(**merged)
+
+    def checked(self, origin: str, base: str, home: str) -> "Settings":
+        """The same, with absolute paths. Raises for a value that its type alone lets through."""
+        try:
+            for key in ("network", "history"):
+                if (value := getattr(self, key)) and value not in _SCALES[key]:
+                    raise ValueError(f"{key} cannot be {value!r}. Use {', '.join(_SCALES[key])}")
+            for port in self.allow_ports:
+                if not 0 < port < 65536:
+                    raise ValueError(f"{port} is not a port. Use a number from 1 to 65535")
+            for rule in self.allow_hosts:
+                parse_rule(rule)
+            for variable in self.env:
+                if not _VARIABLE.fullmatch(variable):
+                    name = variable.partition("=")[0]
+                    raise ValueError(f"{name!r} is not a variable. Use NAME or NAME=VALUE")
+            for path in self.ro + self.rw + self.hide:
+                if not path or re.search("[\0\ud800-\udc7f\udd00-\udfff]", path):
+                    raise ValueError(f"{path!r} is not a path. Name a file or folder")
+        except ValueError as error:
+            raise UsageError(f"{origin}: {error}.") from None
+        ro, rw, hide = (
+            tuple(absolute(path, base, home) for path in paths)
+            for paths in (self.ro, self.rw, self.hide)
+        )
+        return self._replace(ro=ro, rw=rw, hide=hide)
+
+    def canonical(self) -> bytes:
+        return json.dumps(self.said, sort_keys=True).encode()
+
+
+DEFAULTS = Settings(ask=False, network="isolated", history="shared", userns=False, repo=False)
+
+
+def split(project: Settings, base: Settings, root: str) -> tuple[Settings, Settings]:
+    """A project's settings as (what tightens `base`, what widens it)."""
+    tight: dict[str, Any] = {}
+    wide: dict[str, Any] = {}
+    for key, value in project.said.items():
+        current = getattr(base, key)
+        if key in _SCALES:
+            if value != current:
+                widens = _SCALES[key].index(value) > _SCALES[key].index(current)
+                (wide if widens else tight)[key] = value
+        elif key == "agent":
+            if value != current:
+                wide[key] = value
+        elif key == "hide":
+            tight[key] = value
+        else:
+            inside = tuple(path for path in value if key == "ro" and within(path, root))
+            tight[key] = inside
+            wide[key] = tuple(item for item in value if item not in inside + current)
+    return Settings(**tight), Settings(**wide)
+
+
+def lost(earlier: Settings, now: Settings) -> Settings:
+    """The restrictions of `earlier` that `now` no longer has."""
+    gone: dict[str, Any] = {}
+    for key, value in earlier.said.items():
+        current = getattr(now, key)
+        if isinstance(value, tuple):
+            gone[key] = tuple(item for item in value if item not in current)
+        elif current is None or _SCALES[key].index(current) > _SCALES[key].index(value):
+            gone[key] = value
+    return Settings(**gone)
+
+
+def not_overridden(settings: Settings, flags: Settings) -> Settings:
+    said = settings.said.items()
+    return Settings(**{k: v for k, v in said if isinstance(v, tuple) or k not in flags.said})

@@ -1,0 +1,71 @@
+"""The user's machine and the one project that a run may see."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from flar.domain.errors import UsageError
+from flar.domain.paths import within
+
+# These hold the host's sockets and programs, so none of them can be a project as a whole.
+_SHARED_FOLDERS = ("/tmp", "/var/tmp", "/run/user", "/usr/local", "/etc", "/opt")
+_LIVE = r"(?s)/(proc|sys)(/.*)?|/dev(/shm)?|/dev/(?!shm/).*|/run/user/\d+"
+
+
+class Host(NamedTuple):
+    """All paths are real paths; `environ` has the user's own spellings."""
+
+    home: str
+    config_dir: str
+    state_dir: str
+    cwd: str
+    uid: int
+    environ: Mapping[str, str]
+
+
+class Workspace(NamedTuple):
+    root: str
+    """The real path of the writable folder."""
+    start: str
+    """The real path where the agent starts: `root`, or below it with --repo."""
+    spelled: str
+    """`start` as the user reached it, links unresolved."""
+    repository: str
+    """The main checkout of the same repository: `root`, unless that is a linked worktree."""
+
+    @property
+    def names(self) -> frozenset[str]:
+        """What an agent may have recorded as this project's folder."""
+        return frozenset((self.root, self.start, self.spelled))
+
+    @property
+    def key(self) -> str:
+        """A folder name for flar's state. Agents' slugs collide; this does not."""
+        readable = re.sub(r"[^\w.-]+", "-", self.root.rpartition("/")[2], flags=re.ASCII)
+        digest = hashlib.sha256(self.root.encode(errors="surrogateescape")).hexdigest()
+        return f"{readable.strip('.-')[:40] or 'project'}-{digest[:16]}"
+
+    def chooses(self, links: Iterable[tuple[str, str]], real: str) -> bool:
+        """Whether a path leaves the project by a link that the sandbox could have written."""
+        return not within(real, self.root) and any(within(link, self.root) for link, _ in links)
+
+    @classmethod
+    def at(cls, root: str) -> "Workspace":
+        return cls(root, root, root, root)
+
+
+def check_writable(path: str, home: str, private: Mapping[str, str], remedy: str) -> None:
+    """Refuse a folder that must never be writable inside. `private` maps paths to their owners."""
+    reason = None
+    if within(home, path):
+        reason = "is your home folder" if path == home else "holds your home folder"
+    elif any(within(shared, path) for shared in _SHARED_FOLDERS) or re.fullmatch(_LIVE, path):
+        reason = "is a system folder"
+    for secret, owner in private.items():
+        if reason is None and within(path, secret):
+            reason = f"lies in {owner} ({secret})"
+        elif reason is None and within(secret, path):
+            reason = f"holds {owner} ({secret})"
+    if reason:
+        raise UsageError(f"{path} {reason}, so it cannot be writable in the sandbox. {remedy}")
