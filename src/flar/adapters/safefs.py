@@ -1,0 +1,413 @@
+"""The only code that touches trees which a sandbox can write.
+
+Every path is walked from a directory descriptor, one name at a time, and no link is followed.
+Only regular files are opened, and every read has a bound. All failures are `OSError`.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from typing import BinaryIO, TypeVar
+
+T = TypeVar("T")
+
+MAX_DEPTH = 40
+MAX_ENTRIES = 1_000_000
+ASIDE = ".flar-aside-"
+_HANDLE = os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC
+_FOLDER = _HANDLE | os.O_DIRECTORY
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC
+_MAX_LINKS = 40
+
+
+class TooLargeError(OSError):
+    def __init__(self, path: str) -> None:
+        super().__init__(errno.EFBIG, "too large or too deep", path)
+
+
+def trace(path: str) -> tuple[list[tuple[str, str]], str]:
+    """The links that resolving `path` passes, as (link, its text), and where it ends.
+
+    Nothing is opened. The caller decides whether those links can be trusted.
+    """
+    links: list[tuple[str, str]] = []
+    real, pending = "", path.split("/")[::-1]
+    while pending:
+        name = pending.pop()
+        if name == "..":
+            real = real.rpartition("/")[0]
+        elif name not in ("", "."):
+            here = f"{real}/{name}"
+            try:
+                target = os.readlink(here) if len(links) < _MAX_LINKS else ""
+            except (OSError, ValueError):
+                target = ""
+            if target:
+                links.append((here, target))
+                pending += target.split("/")[::-1]
+                real = "" if target.startswith("/") else real
+            else:
+                real = here
+    return links, real or "/"
+
+
+def by_descriptor(fd: int) -> str:
+    return f"/proc/self/fd/{fd}"
+
+
+class Tree:
+    """A folder, held open. Paths are relative to it; a leading `/` is ignored."""
+
+    def __init__(self, fd: int, *, pry: bool = False, linked_top: bool = False) -> None:
+        """With `pry`, folders that the sandbox has locked with chmod are unlocked.
+
+        With `linked_top`, the user may have made the entries directly in this folder links.
+        """
+        self.fd, self._pry, self._linked_top = fd, pry, linked_top
+
+    @classmethod
+    def at(cls, path: str, *, pry: bool = False, linked_top: bool = False) -> Tree:
+        """`path` itself must be out of every sandbox's reach, since its links are followed."""
+        fd = os.open(path, _FOLDER & ~os.O_NOFOLLOW)
+        return cls(fd, pry=pry, linked_top=linked_top)
+
+    def sub(self, path: str, *, create: bool = False) -> Tree:
+        return Tree(self._descend(_names(path), create), pry=self._pry)
+
+    def close(self) -> None:
+        os.close(self.fd)
+
+    def __enter__(self) -> Tree:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    # Looking
+
+    def handle(self, path: str) -> int:
+        """An `O_PATH` descriptor of the entry itself, whatever its kind."""
+        names = _names(path)
+        flags = self._flags(_HANDLE, len(names) - 1)
+        return self._in_parent(path, lambda fd, name: os.open(name, flags, dir_fd=fd))
+
+    def stat(self, path: str) -> os.stat_result | None:
+        """None if the entry is missing, or lies behind a link."""
+        follow = self._linked_top and "/" not in path
+        try:
+            return self._in_parent(
+                path, lambda fd, name: os.stat(name, dir_fd=fd, follow_symlinks=follow)
+            )
+        except OSError:
+            return None
+
+    def kind(self, path: str) -> str:
+        """`file`, `dir`, `link`, `other`, or empty if there is no such entry."""
+        status = self.stat(path)
+        return kind_of(status) if status else ""
+
+    def link_text(self, path: str) -> str:
+        return self._in_parent(path, lambda fd, name: os.readlink(name, dir_fd=fd))
+
+    def entries(self, path: str = "") -> list[tuple[str, str]]:
+        """(name, kind) for each entry of a folder; none if it is no folder."""
+        try:
+            fd = self._descend(_names(path), create=False)
+        except OSError:
+            return []
+        try:
+            return self._attempt(fd, lambda: _scan(fd, path))
+        except (PermissionError, FileNotFoundError):
+            return []
+        finally:
+            os.close(fd)
+
+    def glob(self, pattern: str, base: str = "") -> Iterator[str]:
+        """Paths below `base` that match, where `*` stays within one name and skips dot names."""
+        step, _, rest = pattern.partition("/")
+        if "*" in step:
+            hidden = step.startswith(".")
+            names = [
+                name
+                for name, _ in self.entries(base)
+                if fnmatchcase(name, step) and (hidden or not name.startswith("."))
+            ]
+        else:
+            names = [step] if rest or self.stat(_join(base, step)) else []
+        for name in names:
+            yield from self.glob(rest, _join(base, name)) if rest else [_join(base, name)]
+
+    def walk(self, path: str, depth: int = MAX_DEPTH) -> Iterator[tuple[str, str]]:
+        """(path, kind) for all below a folder, parents first. Folders at `depth` are `deep`."""
+        for name, kind in self.entries(path):
+            child = _join(path, name)
+            yield child, "deep" if kind == "dir" and depth <= 1 else kind
+            if kind == "dir" and depth > 1:
+                yield from self.walk(child, depth - 1)
+
+    # Reading
+
+    def open(self, path: str) -> BinaryIO:
+        """A regular file. Checked before it is opened, since opening a FIFO or device acts."""
+        handle = self.handle(path)
+        try:
+            if not stat.S_ISREG(os.fstat(handle).st_mode):
+                raise OSError(errno.EINVAL, "not a regular file", path)
+            flags = os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC
+            return open(os.open(by_descriptor(handle), flags), "rb", buffering=32 * 1024)
+        finally:
+            os.close(handle)
+
+    def read(self, path: str, limit: int) -> bytes:
+        with self.open(path) as file:
+            size = os.fstat(file.fileno()).st_size
+            if size > limit:
+                raise TooLargeError(path)
+            return file.read(size)
+
+    def read_or_none(self, path: str, limit: int) -> bytes | None:
+        try:
+            return self.read(path, limit)
+        except OSError:
+            return None
+
+    def lines(self, path: str, limit: int) -> Iterator[bytes | None]:
+        """Each line, or None in place of one that is longer than `limit`."""
+        with self.open(path) as file:
+            check_size(os.fstat(file.fileno()), path)
+            while line := file.readline(limit + 1):
+                if len(line) <= limit:
+                    yield line
+                    continue
+                while line and not line.endswith(b"\n"):
+                    line = file.readline(limit)
+                yield None
+
+    # Changing
+
+    @contextmanager
+    def replacing(self, path: str, mode: int = 0o600) -> Iterator[BinaryIO]:
+        """A new file that takes the place of `path`, whole, when the block ends well."""
+        draft = _sibling(path, ".flar-draft-")
+        fd = self._create(draft, mode)
+        try:
+            with open(fd, "wb") as file:
+                yield file
+            self.move(draft, self, path)
+        except BaseException:
+            with suppress(OSError):
+                self.unlink(draft)
+            raise
+
+    def write(self, path: str, content: bytes, mode: int = 0o600) -> None:
+        with self.replacing(path, mode) as file:
+            file.write(content)
+
+    def copy(self, path: str, into: Tree, dest: str) -> None:
+        """Copy a regular file, with its times, to a name that is still free."""
+        with self.open(path) as source:
+            status = os.fstat(source.fileno())
+            check_size(status, path)
+            fd = into._create(dest, 0o600 | (status.st_mode & 0o100))
+            try:
+                left = status.st_size
+                while left and (sent := os.sendfile(fd, source.fileno(), None, left)):
+                    left -= sent
+                os.utime(fd, ns=(status.st_atime_ns, status.st_mtime_ns))
+            finally:
+                os.close(fd)
+
+    def set_times(self, path: str, like: os.stat_result) -> None:
+        times = (like.st_atime_ns, like.st_mtime_ns)
+        self._in_parent(path, lambda fd, n: os.utime(n, ns=times, dir_fd=fd, follow_symlinks=False))
+
+    def touch(self, path: str) -> None:
+        """An empty file, unless another process has just made one."""
+        with suppress(FileExistsError):
+            os.close(self._create(path, 0o600))
+
+    def make_folder(self, path: str) -> None:
+        self.sub(path, create=True).close()
+
+    def link(self, path: str, text: str) -> None:
+        """Make `path` a symbolic link, in place of any file or link that is there."""
+        draft = _sibling(path, ".flar-draft-")
+        self._in_parent(draft, lambda fd, name: os.symlink(text, name, dir_fd=fd), create=True)
+        self.move(draft, self, path)
+
+    def move(self, path: str, into: Tree, dest: str) -> None:
+        def rename(fd: int, name: str) -> None:
+            into._in_parent(
+                dest,
+                lambda to, new: os.rename(name, new, src_dir_fd=fd, dst_dir_fd=to),
+                create=True,
+            )
+
+        self._in_parent(path, rename)
+
+    def set_aside(self, path: str) -> str:
+        """Rename an entry so that nothing finds it. The sandbox cannot guess the new name."""
+        aside = _sibling(path, ASIDE)
+        self.move(path, self, aside)
+        return aside
+
+    def unlink(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            self._in_parent(path, lambda fd, name: os.unlink(name, dir_fd=fd))
+
+    def clear(self, path: str, wanted: str) -> None:
+        """Make sure that `path` is of the `wanted` kind or free, and reached by real folders.
+
+        What is in the way is removed if it holds nothing, else set aside.
+        """
+        names = _names(path)
+        for depth in range(1, len(names) + 1):
+            here = "/".join(names[:depth])
+            status = self.stat(here)
+            if status is None:
+                return
+            kind = kind_of(status)
+            if kind == (wanted if depth == len(names) else "dir"):
+                continue
+            if (kind == "dir" and self.entries(here)) or (kind == "file" and status.st_size):
+                self.set_aside(here)
+            else:
+                self.remove(here)
+
+    def remove(self, path: str) -> None:
+        """Delete an entry and all below it, however deep."""
+        if self.kind(path) != "dir":
+            self.unlink(path)
+            return
+        with self.sub(path) as top:
+            # Subfolders are moved up before they are emptied, so the depth never exceeds one.
+            folders = [""]
+            for folder in folders:
+                for name, kind in top.entries(folder):
+                    if kind != "dir":
+                        top.unlink(_join(folder, name))
+                        continue
+                    folders.append(os.urandom(8).hex())
+                    top._unlock(_join(folder, name))
+                    top.move(_join(folder, name), top, folders[-1])
+                if folder:
+                    top._in_parent(folder, lambda fd, name: os.rmdir(name, dir_fd=fd))
+        self._in_parent(path, lambda fd, name: os.rmdir(name, dir_fd=fd))
+
+    # Walking
+
+    def _flags(self, flags: int, depth: int) -> int:
+        return flags & ~os.O_NOFOLLOW if self._linked_top and depth == 0 else flags
+
+    def _descend(self, names: list[str], create: bool) -> int:
+        fd = self.fd
+        try:
+            for depth, name in enumerate(names):
+                child = self._enter(fd, name, self._flags(_FOLDER, depth), create)
+                if fd != self.fd:
+                    os.close(fd)
+                fd = child
+        except BaseException:
+            if fd != self.fd:
+                os.close(fd)
+            raise
+        return fd if names else os.dup(fd)
+
+    def _enter(self, fd: int, name: str, flags: int, create: bool) -> int:
+        try:
+            return os.open(name, flags, dir_fd=fd)
+        except PermissionError:
+            return self._attempt(fd, lambda: os.open(name, flags, dir_fd=fd))
+        except FileNotFoundError:
+            if not create:
+                raise
+        with suppress(FileExistsError):
+            self._attempt(fd, lambda: os.mkdir(name, 0o700, dir_fd=fd))
+        return os.open(name, flags, dir_fd=fd)
+
+    def _in_parent(self, path: str, act: Callable[[int, str], T], create: bool = False) -> T:
+        *folders, name = _names(path) or ["."]
+        try:
+            fd = self._descend(folders, create)
+            try:
+                return self._attempt(fd, lambda: act(fd, name))
+            finally:
+                os.close(fd)
+        except OSError as error:
+            error.filename = path
+            raise
+
+    def _create(self, path: str, mode: int) -> int:
+        return self._in_parent(
+            path, lambda fd, n: os.open(n, _CREATE, mode, dir_fd=fd), create=True
+        )
+
+    def _attempt(self, folder: int, act: Callable[[], T]) -> T:
+        try:
+            return act()
+        except PermissionError:
+            if not self._pry:
+                raise
+        _add_owner_rights(folder)
+        return act()
+
+    def _unlock(self, path: str) -> None:
+        with self.sub(path) as folder:
+            _add_owner_rights(folder.fd)
+
+
+def kind_of(status: os.stat_result) -> str:
+    kinds = {stat.S_IFREG: "file", stat.S_IFDIR: "dir", stat.S_IFLNK: "link"}
+    return kinds.get(stat.S_IFMT(status.st_mode), "other")
+
+
+def check_size(status: os.stat_result, path: str) -> None:
+    """Refuse a file past 4 GiB, or one past 16 MiB that is nearly all holes."""
+    size = status.st_size
+    if size > 4 << 30 or (size > 16 << 20 and size > status.st_blocks * 512 * 1000):
+        raise TooLargeError(path)
+
+
+def _add_owner_rights(fd: int) -> None:
+    mode = stat.S_IMODE(os.fstat(fd).st_mode)
+    if mode & 0o700 != 0o700:
+        os.chmod(by_descriptor(fd), mode | 0o700)
+
+
+def _scan(fd: int, path: str) -> list[tuple[str, str]]:
+    found = []
+    with os.scandir(by_descriptor(fd)) as entries:
+        for entry in entries:
+            if entry.is_symlink():
+                kind = "link"
+            else:
+                kind = "dir" if entry.is_dir() else "file" if entry.is_file() else "other"
+            found.append((entry.name, kind))
+            if len(found) > MAX_ENTRIES:
+                raise TooLargeError(path)
+    return sorted(found)
+
+
+def _names(path: str) -> list[str]:
+    names = [name for name in path.split("/") if name not in ("", ".")]
+    if ".." in names or "\0" in path:
+        raise OSError(errno.EINVAL, "not a plain path", path)
+    return names
+
+
+def _join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def _sibling(path: str, marker: str) -> str:
+    folder, slash, name = path.rpartition("/")
+    return f"{folder}{slash}{name[:50]}{marker}{os.urandom(4).hex()}"
+
+
+ROOT = Tree.at("/", pry=True)
+"""For absolute real paths: a link anywhere on the way is an error."""

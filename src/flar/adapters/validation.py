@@ -1,0 +1,87 @@
+"""Turns what comes from outside into the domain's records, by way of pydantic.
+
+Importing pydantic takes as long as the rest of a launch. So a document that has passed is noted
+under the digest of its bytes, and the same bytes are not validated, or parsed as TOML, again.
+"""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, get_args, get_origin
+
+from flar import __version__
+from flar.adapters.safefs import Tree
+from flar.domain.documents import Document
+
+T = TypeVar("T")
+
+
+def validate(shape: type[T], text: str | bytes) -> T:
+    """Raises ValueError, naming the key, unless the JSON `text` has the given shape."""
+    from pydantic import TypeAdapter, ValidationError
+
+    try:
+        return TypeAdapter(shape).validate_json(text, strict=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        if first["type"] == "unexpected_keyword_argument":
+            raise ValueError(f"unknown key {key!r}") from None
+        raise ValueError(f"{key}: {first['msg']}" if key else first["msg"]) from None
+
+
+def load_record(shape: type[T], raw: bytes) -> T:
+    """One of flar's stored records. File names in it need not be UTF-8, which pydantic demands."""
+    validate(shape, re.sub(rb"\\ud[89a-f]", rb"\\u00", raw))
+    record: T = _build(shape, json.loads(raw))
+    return record
+
+
+def plain(value: Any) -> Any:
+    """A record as JSON data, with objects for named tuples."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, tuple | list) else value
+
+
+class Validator:
+    def __init__(self, state_dir: str, remember: bool) -> None:
+        self._state_dir, self._remember = state_dir, remember
+
+    def load(
+        self, shape: type[T], raw: bytes, parse: Callable[[bytes], Document], trusted: bool = False
+    ) -> T:
+        """`trusted` is for files of the package itself, which its tests validate."""
+        digest = hashlib.sha256(f"{__version__} {shape.__name__} ".encode() + raw).hexdigest()
+        note = f"validated/{digest}"
+        with suppress(OSError, ValueError), open(f"{self._state_dir}/{note}", "rb") as file:
+            known: T = _build(shape, json.load(file))
+            return known
+        document = parse(raw)
+        text = json.dumps(document, default=str).encode()
+        record: T = _build(shape, document) if trusted else validate(shape, text)
+        if self._remember:
+            with suppress(OSError):
+                os.makedirs(self._state_dir, 0o700, exist_ok=True)
+                with Tree.at(self._state_dir) as state:
+                    state.write(note, text)
+        return record
+
+
+def _build(shape: Any, data: Any) -> Any:
+    """The record for data that is known to have its shape."""
+    if isinstance(data, list) and get_origin(shape) is tuple:
+        return tuple(_build(get_args(shape)[0], item) for item in data)
+    if isinstance(data, dict) and get_origin(shape) is dict:
+        return {key: _build(get_args(shape)[1], item) for key, item in data.items()}
+    if isinstance(data, dict) and hasattr(shape, "_fields"):
+        fields = shape.__annotations__
+        return shape(**{key: _build(fields[key], item) for key, item in data.items()})
+    if isinstance(data, list) and hasattr(shape, "_fields"):
+        return _build(shape, dict(zip(shape._fields, data, strict=False)))
+    return data
