@@ -1,0 +1,1 @@
+"""Agent profiles, and finding an agent's installation."""

@@ -1,0 +1,87 @@
+"""The two config files, and the user's approvals of a project's."""
+
+import json
+from typing import Any
+
+from flar.adapters.history.store import FolderStores
+from flar.adapters.safefs import ROOT, TooLargeError, trace
+from flar.adapters.validation import Validator
+from flar.domain.documents import Document
+from flar.domain.errors import UsageError
+from flar.domain.paths import within
+from flar.domain.policy import Settings
+from flar.domain.workspace import Host, Workspace
+
+MAX_CONFIG = 256 * 1024
+_WORDS = ("agent", "network", "history")
+
+
+class JsonConfigs:
+    def __init__(self, host: Host, validator: Validator, stores: FolderStores) -> None:
+        self._host, self._validator, self._stores = host, validator, stores
+
+    def user(self) -> Settings:
+        path = f"{self._host.config_dir}/config.json"
+        return self._read(path, trace(path)[1])
+
+    def project(self, workspace: Workspace) -> Settings:
+        path = f"{workspace.root}/.flar.json"
+        real = trace(path)[1]
+        if not within(real, workspace.root):
+            raise UsageError(f"{path} is a link out of the project. Replace it with a file.")
+        return self._read(path, real)
+
+    def is_approved(self, workspace: Workspace, widening: Settings) -> bool:
+        return self._stores.of(None, workspace).read("trust.json") == widening.canonical()
+
+    def approve(self, workspace: Workspace, widening: Settings) -> None:
+        self._stores.of(None, workspace).write("trust.json", widening.canonical())
+
+    def revoke(self, workspace: Workspace) -> None:
+        self._stores.of(None, workspace).write("trust.json", None)
+
+    def held(self, workspace: Workspace) -> Settings:
+        """The project's restrictions as they were when a run that may have edited them began."""
+        path = f"{self._stores.of(None, workspace).path}/held.json"
+        return self._read(path, path)
+
+    def hold(self, workspace: Workspace, restrictions: Settings) -> None:
+        content = restrictions.canonical() if restrictions.said else None
+        self._stores.of(None, workspace).write("held.json", content)
+
+    def _read(self, path: str, real: str) -> Settings:
+        try:
+            return self._validator.load(Settings, ROOT.read(real, MAX_CONFIG), _parse)
+        except (FileNotFoundError, NotADirectoryError):
+            return Settings()
+        except TooLargeError:
+            problem = f"it is larger than {MAX_CONFIG // 1024} KiB"
+        except OSError as error:
+            problem = str(error.strerror)
+        except json.JSONDecodeError as error:
+            problem = f"line {error.lineno}, column {error.colno}: {error.msg}"
+        except RecursionError:
+            problem = "it is nested too deeply"
+        except ValueError as error:
+            problem = str(error)
+            if problem.startswith("unknown key"):
+                problem += f". The keys are: {', '.join(Settings._fields)}"
+        raise UsageError(f"{path}: {problem}. Fix or remove the file.")
+
+
+def _parse(raw: bytes) -> Document:
+    is_blank = not raw.removeprefix(b"\xef\xbb\xbf").strip()
+    document = {} if is_blank else json.loads(raw, object_pairs_hook=_folded)
+    if not isinstance(document, dict):
+        raise ValueError("it must hold one JSON object")
+    return {key: value for key, value in document.items() if value not in (None, "")}
+
+
+def _folded(pairs: list[tuple[str, Any]]) -> Document:
+    table: Document = {}
+    for key, value in pairs:
+        key = key.lower()
+        if key in table:
+            raise ValueError(f"the key {key!r} is given twice")
+        table[key] = value.lower() if key in _WORDS and isinstance(value, str) else value
+    return table

@@ -1,0 +1,154 @@
+"""Asks the host's git to read config and index files, in ways that make it run nothing."""
+
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from flar.adapters.host.checkouts import Checkout, enclosing_checkout
+from flar.adapters.host.programs import for_the_host
+from flar.adapters.safefs import ROOT, by_descriptor
+from flar.domain.errors import UsageError
+from flar.domain.gitconfig import Entry
+from flar.domain.workspace import Host, Workspace
+
+_TIMEOUT_SECONDS = 20
+_OWN_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")
+
+
+class UserConfig(NamedTuple):
+    entries: tuple[Entry, ...]
+    files: tuple[str, ...]
+
+
+class Git:
+    def __init__(self, host: Host, workspace: Workspace) -> None:
+        self._host, self._workspace = host, workspace
+        self._program = for_the_host("git", host, workspace)
+        self._parsed: dict[bytes, list[Entry] | None] = {}
+
+    @cached_property
+    def checkout(self) -> Checkout | None:
+        return enclosing_checkout(self._workspace.root)
+
+    @cached_property
+    def user_config(self) -> UserConfig:
+        """The system's and the user's config, with the includes that apply to this project."""
+        arguments = ["config", "--list", "-z", "--show-scope", "--show-origin"]
+        listing = None
+        if self.checkout:
+            listing = self._run([f"--git-dir={self.checkout.gitdir}", *arguments])
+        if listing is None:
+            listing = self._run(["--git-dir=/dev/null", *arguments])
+        if listing is None and self._program:
+            raise UsageError("git cannot read its own config. Run `git config --list` and fix it.")
+        entries, files = [], []
+        fields = iter(listing or ())
+        for scope, origin, entry in zip(fields, fields, fields, strict=False):
+            if scope in ("system", "global"):
+                entries.append(_entry(entry))
+                files.append(origin.removeprefix("file:"))
+        defaults = (f"{self._host.home}/.gitconfig", f"{self.config_home}/git/config")
+        return UserConfig(tuple(entries), tuple(dict.fromkeys((*files, *defaults))))
+
+    @property
+    def config_home(self) -> str:
+        return self._host.environ.get("XDG_CONFIG_HOME") or f"{self._host.home}/.config"
+
+    def entries(self, config: bytes) -> list[Entry] | None:
+        """A config file's own entries, includes not followed. None if git rejects it."""
+        if config not in self._parsed:
+            arguments = ["--git-dir=/dev/null", "config", "--file=-", "--no-includes", "-lz"]
+            listing = self._run(arguments, stdin=config)
+            if len(self._parsed) > 1000:
+                self._parsed.clear()
+            self._parsed[config] = None if listing is None else list(map(_entry, listing))
+        return self._parsed[config]
+
+    def gitlinks(self, gitdir: str, common: str) -> list[str] | None:
+        """The nested repositories in an index. None if git cannot read it."""
+        with _neutral_gitdir(gitdir, common) as (neutral, fds):
+            listing = self._run([f"--git-dir={neutral}", "ls-files", "-z", "--stage"], fds=fds)
+        if listing is None:
+            return None
+        return [
+            line.partition("\t")[2] for line in listing if int(line.split()[0], 8) >> 12 & 15 == 14
+        ]
+
+    def would_show(self, path: str) -> bool:
+        """Whether `git status` would list a change to this file."""
+        checkout = self.checkout and enclosing_checkout(os.path.dirname(path))
+        if not checkout:
+            return False
+        with _neutral_gitdir(checkout.gitdir, checkout.common) as (neutral, fds):
+            place = [f"--git-dir={neutral}", f"--work-tree={checkout.top}", "--literal-pathspecs"]
+            query = ["ls-files", "-zv", "--cached", "--others", "--exclude-standard", "--", path]
+            listing = self._run([*place, *query], fds=fds)
+        return bool(listing) and all(line[0] in "H?M" for line in listing or ())
+
+    def _run(
+        self, arguments: list[str], stdin: bytes = b"", fds: Sequence[int] = ()
+    ) -> list[str] | None:
+        if not self._program:
+            return None
+        environ = self._host.environ
+        env = {name: environ[name] for name in _OWN_VARIABLES if name in environ}
+        command = [self._program, "-c", "core.fsmonitor=false", *arguments]
+        try:
+            done = subprocess.run(
+                command,
+                input=stdin,
+                capture_output=True,
+                cwd="/",
+                env={**env, "GIT_ALLOW_PROTOCOL": "", "GIT_OPTIONAL_LOCKS": "0"},
+                pass_fds=fds,
+                timeout=_TIMEOUT_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            return None
+        return None if done.returncode else os.fsdecode(done.stdout).split("\0")[:-1]
+
+
+def _entry(text: str) -> Entry:
+    key, has_value, value = text.partition("\n")
+    return key, value if has_value else "true"
+
+
+@contextmanager
+def _neutral_gitdir(gitdir: str, common: str) -> Iterator[tuple[str, list[int]]]:
+    """A repository with the index and excludes of `gitdir`, but none of its config or hooks."""
+    neutral = f"/dev/shm/flar-{os.urandom(8).hex()}"
+    names = [name for name, _ in ROOT.entries(gitdir) if name.startswith("sharedindex.")]
+    sources = {name: f"{gitdir}/{name}" for name in ("index", *names[:100])}
+    sources["info/exclude"] = f"{common}/info/exclude"
+    is_sha256 = b"sha256" in (ROOT.read_or_none(f"{common}/config", 1 << 20) or b"")
+    os.mkdir(neutral, 0o700)
+    with ExitStack() as stack:
+        stack.callback(ROOT.remove, os.path.realpath(neutral))
+        for folder in ("objects", "refs", "info"):
+            os.mkdir(f"{neutral}/{folder}")
+        with open(f"{neutral}/HEAD", "w") as head, open(f"{neutral}/config", "w") as config:
+            head.write("ref: refs/heads/main\n")
+            config.write("[core]\nrepositoryformatversion = 1\n")
+            config.write("[extensions]\nobjectformat = sha256\n" if is_sha256 else "")
+        fds = []
+        for name, source in sources.items():
+            with suppress(OSError):
+                fds.append(stack.enter_context(ROOT.open(source)).fileno())
+                os.symlink(by_descriptor(fds[-1]), f"{neutral}/{name}")
+        yield neutral, fds
+
+
+class Gits:
+    """One `Git` per workspace, so that nothing is asked twice in a launch."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._made: dict[Workspace, Git] = {}
+
+    def of(self, workspace: Workspace) -> Git:
+        if workspace not in self._made:
+            self._made[workspace] = Git(self._host, workspace)
+        return self._made[workspace]

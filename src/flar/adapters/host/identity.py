@@ -1,0 +1,36 @@
+"""git inside the sandbox: the user's name and ignores, and none of their credentials."""
+
+import re
+
+from flar.adapters.host.git import Git
+from flar.adapters.safefs import ROOT, trace
+from flar.domain import gitconfig
+from flar.domain.environment import given
+from flar.domain.paths import absolute, within
+from flar.domain.plan import Part, PrivateFile
+from flar.domain.workspace import Host, Workspace
+
+# Signing keys stay outside, and tracking a branch would write to the read-only config.
+_FORCED = {"commit.gpgsign": "false", "tag.gpgsign": "false", "branch.autosetupmerge": "false"}
+
+
+def git_identity(git: Git, host: Host, workspace: Workspace) -> Part:
+    config = dict(git.user_config.entries)
+    personal = [entry for entry in config.items() if re.fullmatch(gitconfig.PERSONAL, entry[0])]
+    files = [PrivateFile(f"{host.home}/.gitconfig", gitconfig.render(personal), "git identity")]
+    for name, key in (("ignore", "core.excludesfile"), ("attributes", "core.attributesfile")):
+        path = absolute(config.get(key) or f"{git.config_home}/git/{name}", "/", host.home)
+        links, real = trace(path)
+        if not workspace.chooses(links, real) and (content := ROOT.read_or_none(real, 1 << 20)):
+            files.append(PrivateFile(f"{host.home}/.config/git/{name}", content, f"git {name}"))
+    variables = {"GIT_CONFIG_COUNT": str(len(_FORCED))}
+    for number, (key, value) in enumerate(_FORCED.items()):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    notices = []
+    # A repository in home, as for dotfiles, is one that --repo could not open.
+    top = git.checkout.top if git.checkout else workspace.root
+    if top != workspace.root and not within(host.home, top):
+        notices.append("only this subfolder is open, without git. --repo opens the repository.")
+    return Part(
+        variables=tuple(given(variables, "git")), files=tuple(files), notices=tuple(notices)
+    )

@@ -1,0 +1,55 @@
+"""Makes host paths appear in the sandbox, read-only, with the links that lead to them."""
+
+import glob
+import os
+from collections.abc import Mapping
+
+from flar.adapters.safefs import trace
+from flar.domain.mounts import Mount, same
+from flar.domain.paths import within
+from flar.domain.workspace import Host, Workspace
+
+
+def expand(pattern: str, base: str, home: str) -> list[str]:
+    """The paths that a profile's pattern names. Only the pattern itself can hold wildcards."""
+    if pattern.startswith(("~/", "/")):
+        base, pattern = home if pattern[0] == "~" else "", pattern.partition("/")[2]
+    names = glob.glob(pattern, root_dir=base or "/") if "*" in pattern else [pattern]
+    return [f"{base}/{name}" for name in sorted(names)]
+
+
+class View:
+    def __init__(self, host: Host, workspace: Workspace, private: Mapping[str, str]) -> None:
+        self._host, self._workspace, self._private = host, workspace, private
+        self.mounts: list[Mount] = []
+
+    def show(self, path: str, why: str) -> str | None:
+        """The real path, if it is now visible. Never home, nor all of an agent's own folder."""
+        if not os.path.exists(path):
+            return None
+        links, real = trace(path)
+        if self._workspace.chooses(links, real):
+            return None
+        if not within(real, self._workspace.root):
+            if within(self._host.home, real) and within(real, self._host.home):
+                return None
+            if within(real, self._host.state_dir) or self._reveals(real, system=not links):
+                return None
+            self.mounts.append(same("ro", real, why))
+        self._add(links, why)
+        return real
+
+    def lead_to(self, path: str, why: str) -> str:
+        """Recreate only the links on the way to `path`."""
+        links, real = trace(path)
+        self._add(links, why)
+        return real
+
+    def _reveals(self, real: str, system: bool) -> bool:
+        # A system folder may hold home; the plan covers it up. A link may not lead to such a place.
+        if within(self._host.home, real):
+            return not system or real == "/"
+        return os.path.isdir(real) and real in self._private
+
+    def _add(self, links: list[tuple[str, str]], why: str) -> None:
+        self.mounts += [Mount("link", link, text, why) for link, text in links]
