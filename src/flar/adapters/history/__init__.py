@@ -1,0 +1,1 @@
+"""Per-project stores, and forking history into them."""

@@ -1,0 +1,114 @@
+"""Plans a fork, and carries the plan out so that a kill at any moment leaves nothing half done."""
+
+import json
+import os
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from flar.adapters.history import indexes
+from flar.adapters.history.heads import filled
+from flar.adapters.history.staging import Staging
+from flar.adapters.history.store import FolderStores
+from flar.adapters.history.survey import Survey, open_source
+from flar.adapters.safefs import ROOT, trace
+from flar.adapters.validation import plain
+from flar.domain import slugs
+from flar.domain.agent import Profile
+from flar.domain.errors import SandboxError
+from flar.domain.history import SeedPlan, SeedRecord, Source, Transcripts, Withheld, choose
+from flar.domain.paths import absolute
+from flar.domain.workspace import Host, Workspace
+
+
+class HistoryForks:
+    def __init__(self, host: Host, stores: FolderStores) -> None:
+        self._host, self._stores = host, stores
+
+    def plan(
+        self, profile: Profile, workspace: Workspace, how: Transcripts | None, titles: bool
+    ) -> SeedPlan:
+        """What a first seeding would fork or, for a seeded store, what a refresh would add."""
+        store = self._stores.of(profile, workspace)
+        record = store.record()
+        withheld: Withheld = Counter()
+        sources = self._sources(profile, workspace)
+        survey = Survey(profile, workspace, how, withheld, titles)
+        found = [session for source in sources for session in survey.sessions(source)]
+        present = frozenset(record.sessions if record else ())
+        if how and not how.shared and how.slug not in store.names("fork/slugs"):
+            present = frozenset()
+        sessions = choose(found, present, withheld)
+        ids = {session.id for session in sessions}
+        for source in sources:
+            with open_source(source) as tree:
+                for index in profile.history.indexes:
+                    if index.format == "jsonl":
+                        sum(1 for _ in indexes.own_lines(tree, index, workspace, ids, withheld))
+        return SeedPlan(sources, sessions, +withheld, _extras(profile, how, record), how)
+
+    def fork(
+        self, profile: Profile, workspace: Workspace, plan: SeedPlan, advance: Callable[[int], None]
+    ) -> list[str]:
+        """Call with the store's `changing` lock held. Returns what the user should be told."""
+        store = self._stores.of(profile, workspace)
+        record, how = store.record(), plan.transcripts
+        folder = f"{store.path}/staging"
+        try:
+            ROOT.remove(folder)
+            with Staging(folder, store.home if record else None) as staging:
+                notes = staging.build(profile, workspace, plan, advance)
+                ids = {*(record.sessions if record else ()), *staging.forked}
+                updated = SeedRecord(
+                    record.seeded_at if record else time.time(), tuple(sorted(ids))
+                )
+                forked = {how.slug} if how and not how.shared else set()
+                ROOT.write(f"{folder}/record.json", json.dumps(plain(updated)).encode())
+                store.write_names("staging/slugs", store.names("fork/slugs") | forked)
+                staging.publish(store.fork)
+        except OSError as error:
+            raise SandboxError(
+                f"cannot seed {profile.name}'s history in {store.path}: {error.strerror}. "
+                "Nothing is lost; fix the cause and run flar again."
+            ) from None
+        finally:
+            ROOT.remove(folder)
+        return notes
+
+    def count(self, profile: Profile, workspace: Workspace, how: Transcripts | None) -> int:
+        """The sessions that a run would find."""
+        store = self._stores.of(profile, workspace)
+        source = Source(store.home, trusted=False)
+        if how and how.shared:
+            source = Source(profile.home_on(self._host), trusted=True)
+        elif how:
+            how = how._replace(collides=False)
+        if not os.path.isdir(source.path):
+            return 0
+        survey = Survey(profile, workspace, how, Counter(), titles=False)
+        ids = {session.id for session in survey.sessions(source)}
+        if profile.history.claims and (record := store.record()):
+            ids.update(record.sessions)
+        return len(ids)
+
+    def _sources(self, profile: Profile, workspace: Workspace) -> tuple[Source, ...]:
+        host = self._host
+        sources = [Source(trace(profile.home_on(host))[1], trusted=True)]
+        for folder in sorted(workspace.names) if profile.history.go_store else ():
+            slug = slugs.go_flar_slug(folder)
+            path = filled(profile.history.go_store, state=host.state_dir, slug=slug)
+            parent, name = os.path.split(absolute(path, "/", host.home))
+            sources.append(Source(f"{trace(parent)[1]}/{name}", trusted=False))
+        return tuple(s for s in dict.fromkeys(sources) if ROOT.kind(s.path) == "dir")
+
+
+def _extras(
+    profile: Profile, how: Transcripts | None, record: SeedRecord | None
+) -> tuple[str, ...]:
+    """What cannot be attributed is forked only when no other project shares the folder."""
+    if how is None or how.collides:
+        return ()
+    sharing = profile.history.sharing
+    extras = [] if record else [filled(sharing.memory, slug=how.memory_slug)]
+    extras += [] if how.shared else [filled(entry, slug=how.slug) for entry in sharing.content]
+    return tuple(filter(None, extras))

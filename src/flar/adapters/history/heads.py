@@ -1,0 +1,109 @@
+"""Reads what a session says of itself: its id, its folder, and where else it was continued."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from flar.adapters.safefs import Tree, check_size
+from flar.domain import documents
+from flar.domain.agent import Finder
+
+MAX_LINE = 8 << 20
+_MAX_HEAD_LINES = 200
+_CHUNK = 1 << 20
+_OVERLAP = 16 * 1024
+
+
+class Head(NamedTuple):
+    """`folder` is empty if the session does not say."""
+
+    id: str
+    folder: str
+    parent: str = ""
+
+
+def json_lines(tree: Tree, path: str) -> Iterator[tuple[bytes, Any]]:
+    """Each line that is not blank with its value; the value is None if it is damaged or huge."""
+    for line in tree.lines(path, MAX_LINE):
+        if line is None:
+            yield b"", None
+        elif not line.isspace():
+            try:
+                yield line, json.loads(line)
+            except (ValueError, RecursionError):
+                yield line, None
+
+
+def filled(template: str, **values: str) -> str:
+    return re.sub(r"\{(\w+)\}", lambda found: values[found[1]], template)
+
+
+def read_head(tree: Tree, finder: Finder, path: str, slug: str) -> Head:
+    """Raises OSError or ValueError for a session that cannot be read."""
+    name = os.path.splitext(os.path.basename(path))[0]
+    head = filled(finder.head, path=path, id=name, slug=slug)
+    if finder.format == "text":
+        found = re.search(finder.folder.encode(), tree.read_or_none(head, MAX_LINE) or b"")
+        # A quoted path, within a JSON string.
+        return Head(name, _unquoted(json.loads(b'"%s"' % found[1])) if found else "")
+    document = _yaml(tree, head) if finder.format == "yaml" else _first_line(tree, head, finder)
+
+    def field(dotted: str) -> str:
+        return next(iter(documents.strings(document, dotted)), "")
+
+    return Head(field(finder.id) if finder.id else name, field(finder.folder), field(finder.parent))
+
+
+def captured(tree: Tree, path: str, pattern: str, chunks: int = -1) -> Iterator[str]:
+    """The JSON strings that `pattern` captures in a file, read in bounded pieces."""
+    compiled, tail = re.compile(pattern.encode()), b""
+    with tree.open(path) as file:
+        check_size(os.fstat(file.fileno()), path)
+        while chunks and (chunk := file.read(_CHUNK)):
+            for found in compiled.finditer(tail + chunk):
+                yield _unquoted(found[1].decode(errors="replace"))
+            tail, chunks = chunk[-_OVERLAP:], chunks - 1
+
+
+def _unquoted(text: str) -> str:
+    try:
+        return str(json.loads(text))
+    except ValueError:
+        return text
+
+
+def _first_line(tree: Tree, path: str, finder: Finder) -> Any:
+    """A line that holds the id must be the first; else the first line that names a folder."""
+    with closing(json_lines(tree, path)) as lines:  # type: ignore[type-var]
+        for _, (_, value) in zip(range(_MAX_HEAD_LINES), lines, strict=False):
+            if documents.strings(value, finder.folder):
+                return value
+            if finder.id:
+                break
+    if finder.id:
+        raise ValueError("no readable first line")
+    return None
+
+
+def _yaml(tree: Tree, path: str) -> Any:
+    """The top-level scalars. Read as events, since nesting overflows the C loader's stack."""
+    import yaml
+
+    loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
+    scalars = []
+    depth = 0
+    try:
+        for event in yaml.parse(tree.read(path, _CHUNK), Loader=loader):
+            if isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
+            elif isinstance(event, yaml.NodeEvent):
+                scalars += [getattr(event, "value", None)] if depth == 1 else []
+                depth += isinstance(event, yaml.CollectionStartEvent)
+            if depth > 20:
+                raise ValueError("nested too deeply")
+    except yaml.YAMLError as error:
+        raise ValueError(error) from None
+    return dict(zip(scalars[::2], scalars[1::2], strict=False))

@@ -1,0 +1,84 @@
+"""The files that all projects share, and their entries for one project."""
+
+import json
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from flar.adapters import formats
+from flar.adapters.history.heads import MAX_LINE, json_lines
+from flar.adapters.safefs import Tree
+from flar.domain import documents
+from flar.domain.agent import Index
+from flar.domain.history import Source, Withheld, is_id
+from flar.domain.workspace import Workspace
+
+
+class Claim(NamedTuple):
+    """An index says that a session belongs to these folders."""
+
+    id: str
+    folders: tuple[str, ...]
+    title: str
+
+
+def claims(tree: Tree, source: Source, index: Index, withheld: Withheld) -> Iterator[Claim]:
+    if tree.kind(index.path) != "file":
+        return
+    try:
+        for id, folder, title in _rows(tree, source, index):
+            folders = _folders(folder)
+            if is_id(id) and folders:
+                yield Claim(id, folders, title if isinstance(title, str) else "")
+            elif id is not None and not is_id(id):
+                withheld["damaged"] += 1
+    except (OSError, ValueError):
+        withheld["damaged"] += 1
+
+
+def own_lines(
+    tree: Tree, index: Index, workspace: Workspace, ids: Collection[str], withheld: Withheld
+) -> Iterator[tuple[bytes, Any]]:
+    if tree.kind(index.path) != "file":
+        return
+    wanted = workspace.names if index.folder else ids
+    try:
+        for line, value in json_lines(tree, index.path):
+            if value is None:
+                withheld["damaged"] += 1
+            elif any(key in wanted for key in documents.strings(value, index.folder or index.id)):
+                yield line.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n") + b"\n", value
+    except OSError:
+        withheld["damaged"] += 1
+
+
+def own_map(tree: Tree, index: Index, workspace: Workspace, ids: Collection[str]) -> dict[str, str]:
+    table = formats.parse_or_none(tree.read_or_none(index.path, MAX_LINE), "json") or {}
+    return {f: id for f, id in table.items() if f in workspace.names and is_id(id) and id in ids}
+
+
+def _rows(tree: Tree, source: Source, index: Index) -> Iterator[tuple[Any, Any, Any]]:
+    if index.format == "sqlite":
+        from flar.adapters.history.sqlite import read_rows
+
+        yield from read_rows(tree, source, index)
+    elif index.format == "map":
+        for folder, id in formats.parse(tree.read(index.path, MAX_LINE), "json").items():
+            yield id, folder, ""
+    else:
+        for _, value in json_lines(tree, index.path):
+            if isinstance(value, dict):
+                yield value.get(index.id), value.get(index.folder), value.get(index.title)
+
+
+def _folders(value: Any) -> tuple[str, ...]:
+    """A path, or a JSON list of `file://` URIs."""
+    if not isinstance(value, str) or not value:
+        return ()
+    if not value.startswith("["):
+        return (value,)
+    try:
+        uris = json.loads(value)
+    except (ValueError, RecursionError):
+        return ()
+    return tuple(unquote(str(uri).removeprefix("file://")).rstrip("/") for uri in uris)

@@ -1,0 +1,135 @@
+"""Decides whether a project's folder of transcripts is shared with the host, or forked."""
+
+import os
+from contextlib import suppress
+
+from flar.adapters.history.heads import filled, read_head
+from flar.adapters.history.store import FolderStores
+from flar.adapters.safefs import ROOT, Tree, trace
+from flar.domain import slugs
+from flar.domain.agent import Profile
+from flar.domain.history import Transcripts
+from flar.domain.mounts import Mount
+from flar.domain.plan import Part
+from flar.domain.workspace import Host, Workspace
+
+
+def own_entries(tree: Tree, glob: str, slug: str) -> list[str]:
+    """The entries that a finder's glob names. The slug itself may hold wildcard characters."""
+    base, has_slug, pattern = glob.rpartition("{slug}/")
+    return list(tree.glob(pattern, base + slug if has_slug else ""))
+
+
+def is_neighbour(folder: str, slug: str, profile: Profile, workspace: Workspace) -> bool:
+    """Whether a session of `folder` is another project's, filed under the same slug."""
+    return (
+        slugs.slug(folder, profile.history.sharing.slug) == slug
+        and folder not in workspace.names
+        and trace(folder)[1] != workspace.start
+    )
+
+
+class SlugSharing:
+    def __init__(self, host: Host, stores: FolderStores) -> None:
+        self._host, self._stores = host, stores
+        self._checked: set[str] = set()
+
+    def decide(self, profile: Profile, workspace: Workspace, mode: str) -> Transcripts | None:
+        sharing = profile.history.sharing
+        if not sharing.folder:
+            return None
+        folder = workspace.start if slugs.resolves_links(sharing.slug) else workspace.spelled
+        slug = slugs.slug(folder, sharing.slug)
+        # Memory is filed under the repository's main checkout.
+        is_plain = workspace.repository == workspace.start
+        memory_slug = slug if is_plain else slugs.slug(workspace.repository, sharing.slug)
+        collides = (
+            slug in self._stores.of(profile, workspace).names("collided")
+            or _has_twin("/", slugs.dashed(folder, sharing.slug), sharing.slug, workspace.start)
+            or self._holds_foreign(profile, workspace, slug)
+        )
+        if not is_plain and _has_twin(
+            "/",
+            slugs.dashed(workspace.repository, sharing.slug),
+            sharing.slug,
+            workspace.repository,
+        ):
+            memory_slug = slug
+        return Transcripts(slug, memory_slug, mode == "shared" and not collides, collides)
+
+    def host_folder(self, profile: Profile, how: Transcripts | None) -> str:
+        """The real path of the shared folder; empty if nothing is shared."""
+        if how is None or not how.shared:
+            return ""
+        folder = filled(profile.history.sharing.folder, slug=how.slug)
+        return trace(f"{profile.home_on(self._host)}/{folder}")[1]
+
+    def part(self, profile: Profile, workspace: Workspace, how: Transcripts | None) -> Part:
+        home, store = trace(profile.home_on(self._host))[1], self._stores.of(profile, workspace)
+        mounts = [Mount("rw", home, store.home, "this project's history")]
+        if how and how.shared:
+            sharing = profile.history.sharing
+            folder = f"{home}/{filled(sharing.folder, slug=how.slug)}"
+            mounts.append(Mount("rw", folder, self.host_folder(profile, how), "shared transcripts"))
+            if memory := filled(sharing.memory, slug=how.slug):
+                source = f"{store.home}/{memory}"
+                mounts.append(Mount("rw", f"{home}/{memory}", source, "memory, forked"))
+        return Part(mounts=tuple(mounts))
+
+    def is_pending(self, profile: Profile, workspace: Workspace, how: Transcripts | None) -> bool:
+        """Whether transcripts that used to be shared have yet to be forked."""
+        if how is None or how.shared:
+            return False
+        return how.slug not in self._stores.of(profile, workspace).names("fork/slugs")
+
+    def prepare(self, profile: Profile, workspace: Workspace, how: Transcripts | None) -> None:
+        if how is None:
+            return
+        store = self._stores.of(profile, workspace)
+        store.write_names("checked", self._checked)
+        if how.collides:
+            store.write_names("collided", store.names("collided") | {how.slug})
+        if memory := filled(profile.history.sharing.memory, slug=how.slug):
+            with ROOT.sub(store.home) as home:
+                home.clear(memory, "dir")
+
+    def _holds_foreign(self, profile: Profile, workspace: Workspace, slug: str) -> bool:
+        """A project that was moved or deleted leaves its sessions. Each is read only once."""
+        known = self._stores.of(profile, workspace).names("checked")
+        self._checked = set()
+        with (
+            suppress(FileNotFoundError),
+            Tree.at(profile.home_on(self._host), linked_top=True) as tree,
+        ):
+            for finder in profile.history.finders:
+                for path in own_entries(tree, finder.glob, slug):
+                    if path not in known:
+                        try:
+                            folder = read_head(tree, finder, path, slug).folder
+                        except (OSError, ValueError):
+                            folder = ""
+                        if not folder:
+                            continue
+                        if is_neighbour(folder, slug, profile, workspace):
+                            return True
+                    self._checked.add(path)
+        return False
+
+
+def _has_twin(folder: str, wanted: str, rule: str, ours: str) -> bool:
+    """Whether another existing folder has the same slug. Only matching branches are listed."""
+    try:
+        with os.scandir(folder) as entries:
+            spelled = [(entry, slugs.dashed(entry.path, rule)) for entry in entries]
+            matching = [
+                (entry.path, dashed)
+                for entry, dashed in spelled
+                if (wanted + "-").startswith(dashed + "-")
+                and entry.is_dir(follow_symlinks=not slugs.resolves_links(rule))
+            ]
+    except OSError:
+        return False
+    return any(
+        trace(path)[1] != ours if dashed == wanted else _has_twin(path, wanted, rule, ours)
+        for path, dashed in matching
+    )

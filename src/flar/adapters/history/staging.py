@@ -1,0 +1,164 @@
+"""Builds what a seed plan names in a folder that no sandbox sees, then moves it into place."""
+
+import errno
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+from flar.adapters import formats
+from flar.adapters.history import indexes
+from flar.adapters.history.heads import MAX_LINE, filled
+from flar.adapters.history.survey import files_of, open_source
+from flar.adapters.safefs import ROOT, TooLargeError, Tree, kind_of
+from flar.domain import documents
+from flar.domain.agent import Database, Index, Profile
+from flar.domain.history import SeedPlan, Source, is_id
+from flar.domain.workspace import Workspace
+
+# Errors that mean "this entry changed under us", as opposed to "the disk is full".
+_ENTRY_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.EACCES)
+
+
+class Staging(ExitStack):
+    def __init__(self, folder: str, existing_home: str | None) -> None:
+        super().__init__()
+        self._folder = folder
+        self._home = self.enter_context(ROOT.sub(f"{folder}/home", create=True))
+        self._existing = self.enter_context(ROOT.sub(existing_home)) if existing_home else None
+        self._added: list[str] = []
+        self._replaced: list[str] = []
+        self._databases: list[str] = []
+        self.forked: set[str] = set()
+
+    def build(
+        self, profile: Profile, workspace: Workspace, plan: SeedPlan, advance: Callable[[int], None]
+    ) -> list[str]:
+        trees = {source: self.enter_context(open_source(source)) for source in plan.sources}
+        chosen: dict[Source, set[str]] = {source: set() for source in plan.sources}
+        notes = []
+        for session in plan.sessions:
+            if all(self._copy(trees[session.source], entry) for entry in session.entries):
+                chosen[session.source].add(session.id)
+                self.forked.add(session.id)
+            else:
+                notes.append(f"session {session.id} could not be read and was left out.")
+            advance(session.size)
+        for source, tree in trees.items():
+            for entry in plan.extras if source.trusted else ():
+                self._copy(tree, entry, merge=True)
+        for index in profile.history.indexes:
+            if index.format == "map":
+                self._map(list(trees.values()), index, workspace)
+            elif self.forked or self._existing is None:
+                self._lines(list(trees.values()), index, workspace)
+        for database in profile.history.databases:
+            for source, ids in chosen.items():
+                notes += self._rows(trees[source], source, database, ids, workspace) if ids else []
+        return notes
+
+    def publish(self, fork: str) -> None:
+        """A first fork appears by one rename. A refresh goes entry by entry, the record last."""
+        if self._existing is None:
+            ROOT.move(self._folder, ROOT, fork)
+            return
+        for entry in self._added:
+            self._existing.clear(os.path.dirname(entry), "dir")
+            if not self._existing.kind(entry):
+                self._home.move(entry, self._existing, entry)
+        for name in self._databases:
+            # A log must not outlive the database it belongs to. Replayed onto its own checkpoint
+            # it changes nothing, so that copy goes first.
+            if self._home.kind(f"{name}.before"):
+                self._home.move(f"{name}.before", self._existing, name)
+            for suffix in ("-wal", "-shm", "-journal"):
+                self._existing.remove(name + suffix)
+        for name in (*self._databases, *self._replaced):
+            self._existing.clear(name, "file")
+            self._home.move(name, self._existing, name)
+        for name in ("record.json", "slugs"):
+            if ROOT.kind(f"{self._folder}/{name}"):
+                ROOT.move(f"{self._folder}/{name}", ROOT, f"{fork}/{name}")
+
+    def _copy(self, tree: Tree, entry: str, merge: bool = False) -> bool:
+        """With `merge`, the files of a folder are added one by one to a folder that exists."""
+        if self._existing and not merge and self._existing.kind(entry):
+            return True
+        try:
+            folders, files = [], []
+            for path, status in files_of(tree, entry):
+                if kind_of(status) == "dir":
+                    self._home.make_folder(path)
+                    folders.append((path, status))
+                else:
+                    with suppress(FileExistsError):
+                        tree.copy(path, self._home, path)
+                    files.append(path)
+            for path, status in folders:
+                self._home.set_times(path, status)
+        except OSError as error:
+            if error.errno not in _ENTRY_ERRORS and not isinstance(error, TooLargeError):
+                raise
+            self._home.remove(entry)
+            return False
+        if self._existing and (files or folders):
+            self._added += files if merge else [entry]
+        return bool(files or folders)
+
+    def _lines(self, trees: list[Tree], index: Index, workspace: Workspace) -> None:
+        """The fork's own lines stay as they are; each source adds those that are new."""
+        if not any(tree.kind(index.path) == "file" for tree in trees):
+            return
+        seen: set[bytes] = set()
+        with self._home.replacing(index.path) as out:
+            if self._existing and self._existing.kind(index.path) == "file":
+                with suppress(TooLargeError):
+                    for kept in filter(None, self._existing.lines(index.path, MAX_LINE)):
+                        out.write(kept := kept.rstrip(b"\n") + b"\n")
+                        seen.add(_digest(kept))
+            for tree in trees:
+                earlier = frozenset(seen)
+                for line, value in indexes.own_lines(
+                    tree, index, workspace, self.forked, Counter()
+                ):
+                    if (digest := _digest(line)) not in earlier:
+                        seen.add(digest)
+                        out.write(line)
+                        for id in filter(is_id, documents.strings(value, index.attachment)):
+                            self._copy(tree, filled(index.attachment_path, id=id))
+        self._replaced.append(index.path)
+
+    def _map(self, trees: list[Tree], index: Index, workspace: Workspace) -> None:
+        table: dict[str, str] = {}
+        for tree in trees:
+            table |= indexes.own_map(tree, index, workspace, self.forked)
+        if table:
+            self._home.write(index.path, formats.dump(table, "json"))
+            self._added.append(index.path)
+
+    def _rows(
+        self, tree: Tree, source: Source, database: Database, ids: set[str], workspace: Workspace
+    ) -> list[str]:
+        notes = []
+        for name in tree.glob(database.glob):
+            from flar.adapters.history import sqlite
+
+            dest = f"{self._folder}/home/{name}"
+            try:
+                if self._existing and self._existing.kind(name) and name not in self._databases:
+                    sqlite.snapshot(self._existing, name, f"{dest}.before")
+                    self._home.copy(f"{name}.before", self._home, name)
+                sqlite.fork_rows(tree, source, name, dest, database, ids, workspace.names)
+            except sqlite.UnusableError as error:
+                notes.append(
+                    f"{source.path}/{name} was left out ({error}). The sessions resume from "
+                    "their files, but a search of older history may miss them."
+                )
+            else:
+                self._databases += [] if name in self._databases else [name]
+        return notes
+
+
+def _digest(line: bytes) -> bytes:
+    return hashlib.blake2b(line, digest_size=12).digest()

@@ -1,0 +1,154 @@
+"""flar's state for one agent and project. docs/history.md describes the layout."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from flar.adapters.safefs import ROOT
+from flar.adapters.validation import load_record
+from flar.domain.agent import Profile
+from flar.domain.errors import FlarError, SandboxError
+from flar.domain.history import SeedRecord
+from flar.domain.mounts import Mount
+from flar.domain.plan import Part
+from flar.domain.seeding import State
+from flar.domain.workspace import Host, Workspace
+
+FORMAT = b"1\n"
+PROJECTS = "projects"
+"""The owner of a project's own store: trust, the guard's journals, caches of `flar exec`."""
+_MAX_RECORD = 256 << 20
+_CACHES = (
+    *(".cache", ".npm", ".cargo/registry", "go/pkg", ".m2", ".gradle"),
+    *(".local/share/pnpm/store", ".bun/install/cache"),
+)
+
+
+class FolderStore:
+    def __init__(self, state_dir: str, owner: str, project: str) -> None:
+        self.owner, self.project = owner, project
+        self.path = f"{state_dir}/{owner}/{Workspace.at(project).key}"
+        self.fork = f"{self.path}/fork"
+        self.home = f"{self.fork}/home"
+        self._state_dir = state_dir
+
+    def exists(self) -> bool:
+        found = ROOT.read_or_none(f"{self.path}/format", 64)
+        if found not in (None, FORMAT):
+            raise SandboxError(f"{self.path} was written by a newer flar. Upgrade flar.")
+        return found is not None
+
+    def state(self) -> State:
+        return "seeded" if self.exists() and os.path.isdir(self.fork) else "unseeded"
+
+    def record(self) -> SeedRecord | None:
+        if self.state() == "unseeded":
+            return None
+        try:
+            return load_record(SeedRecord, ROOT.read(f"{self.fork}/record.json", _MAX_RECORD))
+        except (OSError, ValueError) as error:
+            raise FlarError(
+                f"{self.fork}/record.json is damaged ({error}). Copy what you need from "
+                f"{self.home}, then run `flar forget -m {self.owner}`."
+            ) from None
+
+    def size(self) -> int:
+        total = 0
+        for path, _ in ROOT.walk(self.path):
+            total += status.st_blocks * 512 if (status := ROOT.stat(path)) else 0
+        return total
+
+    def read(self, name: str) -> bytes | None:
+        """One of flar's own records. No sandbox can reach these."""
+        return ROOT.read_or_none(f"{self.path}/{name}", _MAX_RECORD)
+
+    def write(self, name: str, content: bytes | None) -> None:
+        if content == self.read(name):
+            return
+        if content is None:
+            ROOT.unlink(f"{self.path}/{name}")
+        else:
+            self._create()
+            ROOT.write(f"{self.path}/{name}", content)
+
+    def names(self, record: str) -> set[str]:
+        """A record that is a set of file names. Too plain to need validating on every launch."""
+        return set(os.fsdecode(self.read(record) or b"").split("\0")) - {""}
+
+    def write_names(self, record: str, names: set[str]) -> None:
+        self.write(record, os.fsencode("\0".join(sorted(names))) or None)
+
+    def caches(self, home: str) -> Part:
+        why = "cache, kept for this project"
+        return Part(
+            mounts=tuple(
+                Mount("rw", f"{home}/{name}", f"{self.path}/caches/{name.replace('/', '-')}", why)
+                for name in _CACHES
+            )
+        )
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Held by every run. The kernel lets go when the process dies."""
+        with self._locked(fcntl.LOCK_SH):
+            yield
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        with self._locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
+            yield
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Held, within `in_use` or `alone`, while the fork is built or its links are reset."""
+        with open(f"{self.path}/lock", "wb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def erase(self) -> None:
+        """The store vanishes by one rename; what a kill leaves goes with the next erase."""
+        trash = f"{self._state_dir}/{self.owner}/.trash"
+        ROOT.move(self.path, ROOT, f"{trash}/{os.urandom(8).hex()}")
+        with suppress(FileNotFoundError):
+            ROOT.remove(trash)
+
+    def _create(self) -> None:
+        if not self.exists():
+            ROOT.write(f"{self.path}/project", os.fsencode(self.project))
+            ROOT.write(f"{self.path}/format", FORMAT)
+            os.chmod(self._state_dir, 0o700)
+
+    @contextmanager
+    def _locked(self, how: int) -> Iterator[None]:
+        while True:
+            self._create()
+            fd = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                try:
+                    fcntl.flock(fd, how)
+                except BlockingIOError:
+                    raise FlarError(f"a run is live in {self.project}. End it first.") from None
+                # The store may have been erased while we waited.
+                if (now := ROOT.stat(self.path)) and os.path.samestat(now, os.fstat(fd)):
+                    yield
+                    return
+            finally:
+                os.close(fd)
+
+
+class FolderStores:
+    def __init__(self, host: Host) -> None:
+        self._state_dir = host.state_dir
+
+    def of(self, profile: Profile | None, workspace: Workspace) -> FolderStore:
+        return FolderStore(self._state_dir, profile.name if profile else PROJECTS, workspace.root)
+
+    def all(self) -> Iterator[FolderStore]:
+        for marker in ROOT.glob("*/*/project", self._state_dir):
+            path = os.path.dirname(marker)
+            project = os.fsdecode(ROOT.read_or_none(marker, 64 * 1024) or b"")
+            store = FolderStore(self._state_dir, path.split("/")[-2], project)
+            # Go flar's stores lie here too, and a sandbox could have written anything into them.
+            if store.path == path and store.exists():
+                yield store
