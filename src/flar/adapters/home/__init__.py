@@ -1,0 +1,1 @@
+"""The agent's login and settings: lent for a run, settled afterwards."""

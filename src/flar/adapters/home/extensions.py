@@ -1,0 +1,38 @@
+"""Skills, plugins, commands and hooks: the host's own, mounted read-only."""
+
+import os
+
+from flar.adapters.host.view import View, expand
+from flar.adapters.safefs import ROOT, Tree, trace
+from flar.domain.agent import Profile
+
+_LINK_DEPTH = 3
+
+
+def show_extensions(view: View, profile: Profile, agent_home: str, home: str) -> None:
+    for pattern in (*profile.extensions, *profile.packages):
+        for path in expand(pattern, agent_home, home):
+            real = view.show(path, f"{profile.name}'s extensions")
+            if real and pattern in profile.extensions:
+                _show_link_targets(view, real)
+
+
+def _show_link_targets(view: View, folder: str) -> None:
+    """A link directly in the folder is the user's. One further down may have come with a
+    downloaded skill, so it counts only if it mirrors its own path, as dotfile managers' links do.
+    """
+    for path, kind in ROOT.walk(folder, _LINK_DEPTH):
+        if kind == "link":
+            tail = path.removeprefix(os.path.dirname(folder))
+            if os.path.dirname(path) == folder or trace(path)[1].endswith(tail):
+                view.show(path, "linked from an extension")
+
+
+def drop_stale_mount_points(store_home: Tree, profile: Profile, agent_home: str) -> None:
+    """An empty `hooks.json`, left where the host's was mounted, would be a parse error."""
+    for pattern in profile.extensions:
+        for name in () if pattern.startswith(("~", "/")) else list(store_home.glob(pattern)):
+            status, kind = store_home.stat(name), store_home.kind(name)
+            is_stale = kind == "link" or (kind == "file" and status and not status.st_size)
+            if is_stale and not os.path.exists(f"{agent_home}/{name}"):
+                store_home.unlink(name)
