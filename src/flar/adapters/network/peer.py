@@ -1,0 +1,46 @@
+"""One side of an HTTP/1.1 conversation: h11 on a socket."""
+
+import h11
+from trio.socket import SocketType
+
+from flar.adapters.network.relay import send_all
+
+MAX_HEAD = 64 * 1024
+_BODY_READ = 512 * 1024
+
+
+class Peer:
+    def __init__(self, socket: SocketType, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
+        self.socket = socket
+        self.http = h11.Connection(role, max_incomplete_event_size=MAX_HEAD - 1)
+
+    async def next(self) -> h11.Event | type[h11.PAUSED]:
+        """Raises h11.RemoteProtocolError, with a status hint, for what is not valid HTTP."""
+        while (event := self.http.next_event()) is h11.NEED_DATA:
+            # h11 limits only what is incomplete, so a head is never read past the limit.
+            in_body = self.http.their_state is h11.SEND_BODY
+            size = _BODY_READ if in_body else MAX_HEAD - len(self.http.trailing_data[0])
+            self.http.receive_data(await self.socket.recv(size))
+        if isinstance(event, h11.Request) and _head_size(event) > MAX_HEAD:
+            raise h11.RemoteProtocolError("the head is too large", error_status_hint=431)
+        return event  # type: ignore[return-value]
+
+    async def send(self, event: h11.Event) -> None:
+        await send_all(self.socket, self.http.send(event) or b"")
+
+    async def pass_body(self, to: "Peer") -> None:
+        """Each piece goes on as it arrives, so event streams are not held up."""
+        while isinstance(event := await self.next(), h11.Data):
+            await to.send(event)
+        if isinstance(event, h11.EndOfMessage):
+            keeps_trailers = to.http.their_http_version != b"1.0"
+            await to.send(event if keeps_trailers else h11.EndOfMessage())
+
+    @property
+    def is_reusable(self) -> bool:
+        return self.http.our_state is h11.DONE and self.http.their_state is h11.DONE
+
+
+def _head_size(request: h11.Request) -> int:
+    """For a head that came whole, behind an earlier request's body."""
+    return len(request.target) + sum(len(name) + len(value) + 3 for name, value in request.headers)

@@ -1,0 +1,70 @@
+"""Mounting into, and out of, trees that a sandbox can write.
+
+bubblewrap follows links in a mount's source and, before 0.12, in its destination. So flar makes
+those destinations itself, and before the agent starts it checks that each mount is what it meant.
+"""
+
+import os
+
+from flar.adapters.safefs import ROOT, Tree
+from flar.domain.errors import SandboxError
+from flar.domain.mounts import Layout, Mount
+from flar.domain.plan import Plan
+
+
+class MountPoints:
+    def __init__(self, plan: Plan) -> None:
+        self.links_made: set[str] = set()
+        self._expected: list[tuple[Mount, os.stat_result | None]] = []
+        layout = Layout(plan.mounts)
+        for mount in plan.mounts:
+            above = layout.above(mount.dest)
+            is_nested = above is not None and above.kind == "rw"
+            try:
+                if mount.kind == "rw" and not ROOT.stat(mount.source):
+                    ROOT.make_folder(mount.source)
+                if above and is_nested and not (above.shows_host and mount.shows_host):
+                    self._make(mount, above)
+            except OSError as error:
+                raise SandboxError(
+                    f"cannot prepare {mount.dest} ({mount.why}): {error.strerror}. "
+                    "Check that the folders on the way are yours and are not links."
+                ) from None
+            if mount.kind == "rw" or (is_nested and mount.kind != "link"):
+                self._expected.append((mount, ROOT.stat(mount.source) if mount.source else None))
+
+    def verify(self, sandbox_root: Tree) -> None:
+        for mount, source in self._expected:
+            if not _is_in_place(sandbox_root, mount, source):
+                raise SandboxError(
+                    f"{mount.dest} changed while the sandbox was being set up. Run flar again."
+                )
+
+    def _make(self, mount: Mount, above: Mount) -> None:
+        path = mount.dest.removeprefix(above.dest)
+        with ROOT.sub(above.source) as tree:
+            if mount.kind == "link":
+                if tree.kind(path) != "link" or tree.link_text(path) != mount.source:
+                    tree.clear(path, "link")
+                    tree.link(path, mount.source)
+                self.links_made.add(mount.dest)
+            elif mount.kind == "blank" or (mount.source and not os.path.isdir(mount.source)):
+                if tree.kind(path) != "file":
+                    tree.clear(path, "file")
+                    tree.touch(path)
+            elif tree.kind(path) != "dir":
+                tree.clear(path, "dir")
+                tree.make_folder(path)
+
+
+def _is_in_place(root: Tree, mount: Mount, source: os.stat_result | None) -> bool:
+    try:
+        handle = root.handle(mount.dest)
+    except OSError:
+        return False
+    try:
+        is_right = not mount.source or bool(source and os.path.samestat(source, os.fstat(handle)))
+        is_read_only = bool(os.fstatvfs(handle).f_flag & os.ST_RDONLY)
+        return is_right and (is_read_only or mount.kind in ("rw", "tmpfs"))
+    finally:
+        os.close(handle)

@@ -1,0 +1,100 @@
+"""Work inside a sandbox's namespaces, by a short-lived child. flar creates none itself."""
+
+import errno
+import fcntl
+import os
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from flar.adapters import libc
+from flar.adapters.safefs import Tree
+
+NS_GET_USERNS = 0xB701
+MS_RDONLY, MS_REMOUNT, MS_BIND = 1, 32, 4096
+IP_FREEBIND = 15
+_BACKLOG = 4096
+_FDS_PER_MESSAGE = 200
+
+
+class Namespace:
+    def __init__(self, pid: int, kind: str) -> None:
+        self._fd = os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY | os.O_CLOEXEC)
+
+    def run(self, work: Callable[[], list[int]]) -> list[int]:
+        """The descriptors that `work` returns, having run with all rights over this namespace."""
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with ours:
+            with theirs:
+                child = os.fork()
+                if child == 0:
+                    self._serve(work, theirs)
+            fds: list[int] = []
+            while True:
+                message, received, _, _ = socket.recv_fds(ours, 1024, _FDS_PER_MESSAGE)
+                fds += received
+                if message != b"more":
+                    break
+        os.waitpid(child, 0)
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        if message != b"done":
+            raise OSError(errno.EPERM, message.decode(errors="replace"))
+        return fds
+
+    def _serve(self, work: Callable[[], list[int]], channel: socket.socket) -> None:
+        try:
+            # bubblewrap may nest a second user namespace; the rights are in the one that owns this.
+            libc.call("setns", fcntl.ioctl(self._fd, NS_GET_USERNS), 0)
+            libc.call("setns", self._fd, 0)
+            fds = work()
+            for start in range(0, len(fds), _FDS_PER_MESSAGE):
+                socket.send_fds(channel, [b"more"], fds[start : start + _FDS_PER_MESSAGE])
+            channel.send(b"done")
+        except OSError as error:
+            channel.send(str(error.strerror).encode())
+        finally:
+            os._exit(0)
+
+
+def listen_inside(pid: int, ports: Sequence[int]) -> list[socket.socket]:
+    """Listeners on the sandbox's loopback. Early connections wait in the backlog."""
+
+    def listener(family: int, address: str, port: int) -> int:
+        made = socket.socket(family)
+        made.setsockopt(socket.SOL_IP, IP_FREEBIND, 1)
+        made.bind((address, port))
+        made.listen(_BACKLOG)
+        return made.detach()
+
+    def work() -> list[int]:
+        fds = [listener(socket.AF_INET, "127.0.0.1", port) for port in ports]
+        with suppress(OSError):  # IPv6 may be switched off.
+            fds += [listener(socket.AF_INET6, "::1", port) for port in ports]
+        return fds
+
+    return [socket.socket(fileno=fd) for fd in Namespace(pid, "net").run(work)] if ports else []
+
+
+def lock_inside(mounts: Namespace, root: Tree, path: str) -> bool:
+    """Make `path` read-only again in a running sandbox, after the host has replaced it."""
+    folder, name = os.path.split(os.fsencode(path))
+
+    def work() -> list[int]:
+        with root.sub(os.fsdecode(folder)) as parent:
+            os.fchdir(parent.fd)
+        # The flags that the host's mount has are locked, and must be repeated.
+        inherited = os.statvfs(".").f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
+        libc.call("mount", name, name, None, MS_BIND, None)
+        libc.call("mount", None, name, None, MS_REMOUNT | MS_BIND | MS_RDONLY | inherited, None)
+        return []
+
+    try:
+        mounts.run(work)
+        handle = root.handle(path)
+    except OSError:
+        return False
+    try:
+        return bool(os.fstatvfs(handle).f_flag & os.ST_RDONLY)
+    finally:
+        os.close(handle)

@@ -1,0 +1,103 @@
+"""Makes flar and the agent look like one process to the terminal and to `kill`.
+
+They share a process group, so what the terminal sends reaches the agent directly. What is sent to
+flar alone is passed on, and when the agent stops, flar stops, so that the shell sees it.
+"""
+
+import os
+import signal
+import threading
+from contextlib import suppress
+
+from flar.adapters import libc
+
+SI_KERNEL = 0x80
+_POLL_SECONDS = 0.2
+_RELAYED = (
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGTSTP),
+    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM),
+)
+# Harmless to bubblewrap, so these are passed on without being ignored.
+_BLOCKED_ONLY = (signal.SIGWINCH, signal.SIGCONT)
+
+
+class SignalRelay:
+    """From here on the relayed signals are ignored by flar and by the bubblewrap it starts."""
+
+    def __init__(self) -> None:
+        # What was ignored already, as under nohup, stays ignored for the agent.
+        self.relayed = [each for each in _RELAYED if signal.getsignal(each) != signal.SIG_IGN]
+        self._waited = (*self.relayed, *_BLOCKED_ONLY)
+        signal.pthread_sigmask(signal.SIG_BLOCK, self._waited)
+        for each in self.relayed:
+            signal.signal(each, signal.SIG_IGN)
+        try:
+            self._terminal: int | None = os.open("/dev/tty", os.O_RDWR | os.O_CLOEXEC)
+        except OSError:
+            self._terminal = None
+        self._was_in_front = self._foreground() == os.getpgrp()
+
+    @property
+    def has_terminal(self) -> bool:
+        return self._terminal is not None
+
+    def start(self, pid: int, pidfd: int) -> None:
+        """Call before the agent is let go: what arrived during the set-up is delivered first."""
+        while early := signal.sigtimedwait(self.relayed, 0):
+            _send(pidfd, early.si_signo)
+        threading.Thread(target=self._relay, args=(pid, pidfd), daemon=True).start()
+
+    def take_terminal_back(self) -> None:
+        """A shell inside cannot name our process group, so it cannot hand the terminal back."""
+        front = self._foreground()
+        if self._terminal is None or not self._was_in_front or front in (None, os.getpgrp()):
+            return
+        try:
+            os.killpg(front or 0, 0)
+        except ProcessLookupError:
+            signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+            with suppress(OSError):
+                os.tcsetpgrp(self._terminal, os.getpgrp())
+        except PermissionError:
+            pass
+
+    def _foreground(self) -> int | None:
+        with suppress(OSError):
+            return None if self._terminal is None else os.tcgetpgrp(self._terminal)
+        return None
+
+    def _relay(self, pid: int, pidfd: int) -> None:
+        wait = _POLL_SECONDS
+        while True:
+            if self.has_terminal:
+                info = signal.sigtimedwait(self._waited, wait)
+            else:
+                info = signal.sigwaitinfo(self._waited)
+            wait = min(wait * 2, _POLL_SECONDS)
+            if info and info.si_signo in self._waited:
+                # On a hang-up the kernel signals only the session's leader, which may be flar.
+                if info.si_code != SI_KERNEL or info.si_signo == signal.SIGHUP:
+                    _send(pidfd, info.si_signo)
+                wait = 0.002 if info.si_signo == signal.SIGTSTP else wait
+            elif _is_stopped(pid):
+                _suspend()
+                _send(pidfd, signal.SIGCONT)
+
+
+def _send(pidfd: int, number: int) -> None:
+    with suppress(ProcessLookupError):
+        signal.pidfd_send_signal(pidfd, number)
+
+
+def _is_stopped(pid: int) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as status:
+        return status.read().rpartition(b")")[2].split()[:1] == [b"T"]
+    return False
+
+
+def _suspend() -> None:
+    """Stop as Ctrl-Z would, and return on `fg`. Only the main thread may use `signal.signal`."""
+    libc.call("signal", signal.SIGTSTP, None)
+    signal.pthread_kill(threading.get_ident(), signal.SIGTSTP)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTSTP])
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
