@@ -1,0 +1,1 @@
+"""Keeping what the sandbox wrote from running on the host."""
