@@ -1,0 +1,1 @@
+"""Tests the real sandbox against decoys."""

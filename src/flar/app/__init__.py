@@ -1,0 +1,1 @@
+"""The command line, the use cases and the container that wires them."""

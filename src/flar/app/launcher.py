@@ -1,0 +1,142 @@
+"""Plans a sandbox and runs it. `run`, `exec` and `gate` differ only in what they ask for."""
+
+import logging
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from flar.app import render
+from flar.app.opening import Opened
+from flar.app.seeder import Seeder
+from flar.domain import policy as policies
+from flar.domain.agent import Profile
+from flar.domain.errors import UsageError
+from flar.domain.history import Transcripts
+from flar.domain.plan import Part, Plan, make_plan
+from flar.domain.policy import Settings
+from flar.domain.ports import (
+    Configs,
+    Guard,
+    Guarded,
+    Homes,
+    Installs,
+    Loan,
+    Machine,
+    Sandbox,
+    Sharing,
+    Stores,
+    Terminal,
+)
+from flar.domain.workspace import Host
+
+log = logging.getLogger(__name__)
+
+
+class Launch(NamedTuple):
+    opened: Opened
+    command: tuple[str, ...]
+    profile: Profile | None = None
+    is_gate: bool = False
+    dry_run: bool = False
+
+
+class _Planned(NamedTuple):
+    plan: Plan
+    guarded: Guarded
+    loan: Loan | None
+    transcripts: Transcripts | None
+
+
+class Launcher:
+    def __init__(
+        self,
+        host: Host,
+        machine: Machine,
+        installs: Installs,
+        homes: Homes,
+        stores: Stores,
+        sharing: Sharing,
+        seeder: Seeder,
+        guard: Guard,
+        sandbox: Sandbox,
+        configs: Configs,
+        terminal: Terminal,
+    ) -> None:
+        self._host, self._machine, self._installs, self._homes = host, machine, installs, homes
+        self._stores, self._sharing, self._seeder, self._guard = stores, sharing, seeder, guard
+        self._sandbox, self._configs, self._terminal = sandbox, configs, terminal
+
+    def __call__(self, launch: Launch) -> int:
+        workspace = launch.opened.workspace
+        if launch.dry_run:
+            print(render.plan(self._plan(launch).plan))
+            return 0
+        self._sandbox.check(workspace)
+        with ExitStack() as locks:
+            for owner in (None, launch.profile) if launch.profile else (None,):
+                locks.enter_context(self._stores.of(owner, workspace).in_use())
+            self._report(launch, "an earlier run")
+            planned = self._plan(launch)
+            for line in (
+                render.plan(planned.plan).splitlines() if log.isEnabledFor(logging.INFO) else ()
+            ):
+                log.info("%s", line)
+            self._prepare(launch, planned)
+            self._configs.hold(workspace, launch.opened.restrictions)
+            try:
+                with planned.guarded.watching() as watch:
+                    return self._sandbox.run(planned.plan, workspace, watch, planned.loan)
+            finally:
+                self._report(launch, "this run")
+                self._release(launch.opened)
+
+    def _plan(self, launch: Launch) -> _Planned:
+        host, profile, live = self._host, launch.profile, not launch.dry_run
+        workspace, policy, _ = launch.opened
+        parts: list[Part] = []
+        loan, how, shared = None, None, ""
+        if not launch.is_gate:
+            parts.append(self._stores.of(profile, workspace).caches(host.home))
+        if profile:
+            if program := self._installs.find(profile, workspace):
+                parts.append(self._installs.part(program, profile, workspace))
+            loan = self._homes.lend(profile, workspace, policy, live)
+            how = self._sharing.decide(profile, workspace, policy.history or "shared")
+            shared = self._sharing.host_folder(profile, how)
+            parts += [loan.part, self._sharing.part(profile, workspace, how)]
+        guarded = self._guard.survey(workspace, policy, shared, launch.is_gate, live)
+        parts = [*self._machine.parts(workspace, policy, parts), *parts, guarded.part]
+        private = self._machine.private_folders()
+        plan = make_plan(host, workspace, policy, launch.command, parts, private)
+        for notice in (notice for part in parts for notice in part.notices):
+            self._terminal.say(notice)
+        return _Planned(plan, guarded, loan, how)
+
+    def _prepare(self, launch: Launch, planned: _Planned) -> None:
+        profile, workspace, how = launch.profile, launch.opened.workspace, planned.transcripts
+        if profile is None or planned.loan is None:
+            return
+        store = self._stores.of(profile, workspace)
+        with store.changing():
+            seed_state = self._seeder.machine(store, profile, workspace, how)
+            if self._sharing.is_pending(profile, workspace, how):
+                seed_state.refresh()
+            else:
+                seed_state.open()
+            self._sharing.prepare(profile, workspace, how)
+            planned.loan.prepare()
+
+    def _report(self, launch: Launch, when: str) -> None:
+        workspace = launch.opened.workspace
+        for line in render.findings(self._guard.collect(workspace), workspace.root, when):
+            self._terminal.say(line)
+
+    def _release(self, opened: Opened) -> None:
+        """Restrictions that left `.flar.json` during the run stay in force until `flar trust`."""
+        if not opened.restrictions.said:
+            return
+        root = opened.workspace.root
+        try:
+            now = self._configs.project(opened.workspace).checked("", root, self._host.home)
+        except UsageError:
+            now = Settings()
+        self._configs.hold(opened.workspace, policies.lost(opened.restrictions, now))

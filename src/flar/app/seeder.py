@@ -1,0 +1,55 @@
+"""Drives a store's seed state machine."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from flar.domain.agent import Profile
+from flar.domain.history import SeedPlan, Transcripts
+from flar.domain.ports import History, Store, Terminal
+from flar.domain.seeding import SeedState
+from flar.domain.workspace import Workspace
+
+_LONG_SESSIONS = 2000
+_LONG_BYTES = 200 << 20
+
+
+class Seeder:
+    def __init__(self, history: Callable[[], History], terminal: Terminal) -> None:
+        """`history` is a factory, so that a resumed run loads none of the seeding code."""
+        self._history, self._terminal = history, terminal
+        self.done: SeedPlan | None = None
+
+    def machine(
+        self,
+        store: Store,
+        profile: Profile,
+        workspace: Workspace,
+        how: Transcripts | None,
+        titles: bool = False,
+    ) -> SeedState:
+        """Make it with the store's `changing` lock held: another run may just have seeded."""
+
+        def fork() -> None:
+            history = self._history()
+            plan = history.plan(profile, workspace, how, titles)
+            with self._progress(profile, plan) as advance:
+                notes = history.fork(profile, workspace, plan, advance)
+            for note in notes:
+                self._terminal.say(note)
+            self.done = plan
+
+        return SeedState(store.state(), seed=fork, top_up=fork, erase=store.erase)
+
+    @contextmanager
+    def _progress(self, profile: Profile, plan: SeedPlan) -> Iterator[Callable[[int], None]]:
+        size = sum(session.size for session in plan.sessions)
+        is_long = size > _LONG_BYTES or len(plan.sessions) > _LONG_SESSIONS
+        if not (is_long and size and self._terminal.can_ask()):
+            yield lambda _: None
+            return
+        from rich.console import Console
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(f"Forking {profile.name}'s history", total=size)
+            yield lambda done: bar.advance(task, done)

@@ -1,0 +1,73 @@
+"""`flar status`: the stores of one project, or of all."""
+
+import os
+
+from flar.app import tables
+from flar.app.cli import Request
+from flar.app.opening import Opener
+from flar.app.reports import StatusReport, StoreReport, moment
+from flar.domain.agent import Profile
+from flar.domain.ports import Configs, History, Profiles, Sharing, Stores, Workspaces
+from flar.domain.workspace import Workspace
+
+
+class Status:
+    def __init__(
+        self,
+        opener: Opener,
+        workspaces: Workspaces,
+        configs: Configs,
+        profiles: Profiles,
+        stores: Stores,
+        sharing: Sharing,
+        history: History,
+    ) -> None:
+        self._opener, self._workspaces, self._configs = opener, workspaces, configs
+        self._profiles, self._stores, self._sharing, self._history = (
+            profiles,
+            stores,
+            sharing,
+            history,
+        )
+
+    def __call__(self, request: Request) -> int:
+        agent = request.settings.agent
+        profiles = {agent: self._profiles.named(agent)} if agent else self._profiles.all
+        if "all" in request.switches:
+            mode = self._configs.user().history
+            found = sorted((store.project, store.owner) for store in self._stores.all())
+            pairs = [
+                (profiles[owner], self._workspaces.open(project, must_exist=False))
+                for project, owner in found
+                if owner in profiles
+            ]
+        else:
+            opened = self._opener.open(request)
+            mode, pairs = (
+                opened.policy.history,
+                [(each, opened.workspace) for each in profiles.values()],
+            )
+        report = StatusReport(stores=[self._store(*pair, mode or "shared") for pair in pairs])
+        if "json" in request.switches:
+            print(report.model_dump_json(ensure_ascii=True))
+        else:
+            tables.status(report, with_projects="all" in request.switches)
+        return 0
+
+    def _store(self, profile: Profile, workspace: Workspace, mode: str) -> StoreReport:
+        store = self._stores.of(profile, workspace)
+        record, how = store.record(), self._sharing.decide(profile, workspace, mode)
+        is_shared = bool(how and how.shared)
+        newer = () if is_shared else self._history.plan(profile, workspace, how, False).sessions
+        return StoreReport(
+            agent=profile.name,
+            project=workspace.root,
+            gone=not os.path.isdir(workspace.root),
+            state=store.state(),
+            seeded_at=moment(record.seeded_at) if record else None,
+            shared=is_shared,
+            sessions=self._history.count(profile, workspace, how),
+            newer_on_host=len(newer),
+            size=store.size(),
+            path=store.path,
+        )

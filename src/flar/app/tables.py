@@ -1,0 +1,91 @@
+"""Reports as tables for people. Every cell is plain text, never markup."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Table
+from rich.text import Text
+
+from flar.app.reports import DoctorReport, SeedReport, StatusReport
+from flar.app.terminal import printable
+
+MAX_ROWS = 200
+_REASONS = {
+    "other_project": "of other projects",
+    "also_elsewhere": "also used from another project",
+    "foreign_parent": "forked from a session that is not this project's",
+    "unattributed": "not attributed to any project",
+    "damaged": "damaged or oversized entries",
+    "too_large": "too large",
+}
+_COLOURS = {"ok": "green", "held": "green", "note": "yellow", "failed": "red", "broken": "red"}
+
+
+def seed(report: SeedReport) -> None:
+    if report.action == "none":
+        _line(f"{report.agent} is seeded already. `flar seed --refresh` adds newer host sessions.")
+        return
+    rows = [
+        (_when(each.date), " ".join(each.title.split()) or each.id, decimal(each.size))
+        for each in report.sessions[:MAX_ROWS]
+    ]
+    _table(("Date", "Title", "Size"), rows)
+    if len(report.sessions) > MAX_ROWS:
+        _line(f"... and {len(report.sessions) - MAX_ROWS} older ones; --json lists them all.")
+    size = decimal(sum(each.size for each in report.sessions))
+    verb = "Would fork" if report.dry_run else "Forked"
+    _line(f"{verb} {len(report.sessions)} {report.agent} session(s), {size}.")
+    if report.shared:
+        _line("Their transcripts stay shared with the host; the rest is copied.")
+    for reason, count in report.withheld.items():
+        _line(f"Withheld: {count} {_REASONS[reason]}.")
+
+
+def status(report: StatusReport, with_projects: bool) -> None:
+    for project in dict.fromkeys(store.project for store in report.stores):
+        stores = [store for store in report.stores if store.project == project]
+        _line(project + (" (gone)" if stores[0].gone else ""))
+        rows = [
+            (
+                store.agent,
+                store.state + (", shared" if store.shared else ""),
+                _when(store.seeded_at) if store.seeded_at else "-",
+                str(store.sessions),
+                str(store.newer_on_host),
+                decimal(store.size),
+                store.path if store.size else "-",
+            )
+            for store in stores
+        ]
+        _table(("Agent", "State", "Seeded", "Sessions", "Newer on host", "Size", "Path"), rows)
+    if with_projects and not report.stores:
+        _line("flar has no stores yet.")
+
+
+def doctor(report: DoctorReport) -> None:
+    _table(("Check", "Status", "Detail"), [(c.name, c.status, c.detail) for c in report.checks])
+    _line("")
+    _table(
+        ("Guarantee", "Status", "Detail"), [(g.name, g.status, g.detail) for g in report.guarantees]
+    )
+
+
+def _when(moment: datetime) -> str:
+    return moment.astimezone().strftime("%Y-%m-%d %H:%M")
+
+
+def _line(text: str) -> None:
+    print(printable(text))
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for name in columns:
+        table.add_column(name, overflow="fold", no_wrap=name not in ("Title", "Path", "Detail"))
+    for row in rows:
+        table.add_row(*(Text(printable(cell), _COLOURS.get(cell, "")) for cell in row))
+    console = Console()
+    if table.rows:
+        (console if console.is_terminal else Console(width=10_000)).print(table)
