@@ -28,7 +28,7 @@ def validate(shape: type[T], text: str | bytes) -> T:
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))
-        if first["type"] == "unexpected_keyword_argument":
+        if first["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
             raise ValueError(f"unknown key {key!r}") from None
         raise ValueError(f"{key}: {first['msg']}" if key else first["msg"]) from None
 

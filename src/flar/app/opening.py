@@ -1,11 +1,13 @@
 """From a request to a workspace, an agent and the policy that applies."""
 
+import os
 from typing import NamedTuple
 
 from flar.app.cli import Request
 from flar.domain import policy
 from flar.domain.agent import Profile
-from flar.domain.errors import AgentMissingError
+from flar.domain.errors import AgentMissingError, UsageError
+from flar.domain.paths import within
 from flar.domain.policy import Settings
 from flar.domain.ports import Configs, Installs, Profiles, Terminal, Workspaces
 from flar.domain.workspace import Host, Workspace, check_writable
@@ -58,6 +60,11 @@ class Opener:
         if flags.agent:
             self._profiles.named(flags.agent)
         workspace = self._workspaces.open(request.path)
+        # A config file serves many projects, so its paths may be missing. In a flag that is a slip.
+        added = (path for path in flags.rw if not within(path, workspace.root))
+        for path in (*flags.ro, *flags.hide, *added):
+            if not os.path.exists(path):
+                raise UsageError(f"{path} does not exist. Check the spelling.")
         opened = self._apply(workspace, flags, may_ask, is_gate)
         whole = self._workspaces.whole_repository(workspace) if opened.policy.repo else workspace
         if whole == workspace:

@@ -19,6 +19,7 @@ class Bypass(NamedTuple):
     conflicts: tuple[str, ...] = ()
     """Arguments by which the user has already chosen."""
     environment: dict[str, str] = {}
+    settings: dict[str, str] = {}
 
 
 class HomeFile(NamedTuple):

@@ -46,6 +46,12 @@ def pick(node: Document, paths: Iterable[str]) -> Document:
     return picked
 
 
+def drop(node: Document, paths: Iterable[str]) -> None:
+    for path in paths:
+        for table, key in list(slots(node, path)):
+            del table[key]
+
+
 def assign(node: Document, path: str, value: Any) -> None:
     step, _, rest = path.partition(".")
     if not rest:

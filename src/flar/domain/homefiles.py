@@ -19,9 +19,7 @@ def scoped(document: Document, file: HomeFile, workspace: Workspace, home: str) 
     Agents key folder trust by the git root, so of a folder above the project that answer stays.
     """
     document = documents.pick(document, file.only) if file.only else document
-    for path in file.drop:
-        for table, key in list(documents.slots(document, path)):
-            del table[key]
+    documents.drop(document, file.drop)
 
     def is_ours(path: str) -> bool:
         path = absolute(path, workspace.start, "/~")

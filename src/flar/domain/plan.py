@@ -35,6 +35,8 @@ class Part(NamedTuple):
     mounts: tuple[Mount, ...] = ()
     restrictions: tuple[Mount, ...] = ()
     """Mounts inside writable trees, which must stay where they are."""
+    caches: tuple[Mount, ...] = ()
+    """Mounted only where home is still empty."""
     variables: tuple[Variable, ...] = ()
     files: tuple[PrivateFile, ...] = ()
     secrets: tuple[Secret, ...] = ()
@@ -130,6 +132,9 @@ def _layout(
         holder = layout.holding(path)
         if holder and holder.shows_host and holder.dest != path:
             layout.add(fresh("empty", path, f"hides {owner}"))
+    for cache in (cache for part in parts for cache in part.caches):
+        if (holder := layout.holding(cache.dest)) and holder.dest == host.home:
+            layout.add(cache)
     restrictions = [mount for part in parts for mount in part.restrictions]
     for mount in sorted(restrictions, key=lambda mount: mount.dest.count("/")):
         layout.restrict(mount)

@@ -15,6 +15,9 @@ from flar.domain.workspace import Host, Workspace
 _MAX_WRAPPERS = 4
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _PATH_IN_SCRIPT = r"""(?<![\w/.}$-])(~|\$\{?\w+\}?|\$\(dirname[^)]*\))?"?(/[^\s"'`;|&<>()$]+)"""
+_LINE_THAT_STARTS = r"(?m)^(?!\s*#)(?:.*\bexec\s.*|.*\$@.*|\s*\w+=.*)"
+# What a wrapper sources is usually a file of keys.
+_SOURCED = r"(?<!\S)(\.|source|-[efrs])\s+\S+"
 _COMMAND_IN_SCRIPT = r"\bexec\s+([\w.-]+)\s"
 # An interpreter finds its libraries relative to itself, so its whole prefix is needed.
 _PREFIX_MARKERS = ("include/node", "pyvenv.cfg", "conda-meta")
@@ -80,7 +83,7 @@ class HostInstalls:
         words = [word for word in shebang.split() if not word.startswith("-") and "=" not in word]
         names = words[1:2] if words and os.path.basename(words[0]) == "env" else words[:1]
         if names and os.path.basename(names[0]) in _SHELLS:
-            script = re.sub(r"(?m)^\s*(#|\.\s|source\s).*", "", script)
+            script = re.sub(_SOURCED, "", "\n".join(re.findall(_LINE_THAT_STARTS, script)))
             names += re.findall(_COMMAND_IN_SCRIPT, script)
             for start, rest in re.findall(_PATH_IN_SCRIPT, script):
                 here = os.path.dirname(path if "basedir" in start else real)

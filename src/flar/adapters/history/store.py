@@ -82,7 +82,7 @@ class FolderStore:
     def caches(self, home: str) -> Part:
         why = "cache, kept for this project"
         return Part(
-            mounts=tuple(
+            caches=tuple(
                 Mount("rw", f"{home}/{name}", f"{self.path}/caches/{name.replace('/', '-')}", why)
                 for name in _CACHES
             )

@@ -142,6 +142,10 @@ class Copy:
     def _keep(self, inside: bytes) -> None:
         """A file that the host lacks is kept whole; of one that it has, only the answers."""
         if self.original is None:
+            if self.forced and (whole := formats.parse_or_none(inside, self.file.format)):
+                # What one run forces must not carry over into a run that does not.
+                documents.drop(whole, self.forced)
+                inside = formats.dump(whole, self.file.format)
             self._store.write(self._kept, inside)
         elif self.file.answers and (document := formats.parse_or_none(inside, self.file.format)):
             earlier = formats.parse_or_none(self._store.read(self._kept), self.file.format) or {}

@@ -76,6 +76,7 @@ class HomeLoan:
             problem = problem or fallback_problem
         if problem and not self.login:
             self._notices.append(f"{problem}, so {profile.name} will ask you to log in.")
+        self._force({} if policy.ask else profile.bypass.settings)
         files = [file for copy in self._settings for file in copy.lend("settings")]
         files += [file for copy in self._logins for file in copy.lend("login")]
 
@@ -166,9 +167,7 @@ class HomeLoan:
             unlock = self._live and (not self.login or bool(login.keyring.beside))
             self._secrets = self._keyring().read(items, unlock)
         except LookupError as error:
-            for ref, value in login.keyring.otherwise.items():
-                for copy, path in self._named(ref):
-                    copy.forced[path] = value
+            self._force(login.keyring.otherwise)
             return str(error)
         self.login = "the keyring"
         return ""
@@ -193,6 +192,11 @@ class HomeLoan:
             ]
         except IndexError:
             return []
+
+    def _force(self, settings: dict[str, str]) -> None:
+        for ref, value in settings.items():
+            for copy, path in self._named(ref):
+                copy.forced[path] = value
 
     def _holds_token(self, ref: str) -> bool:
         for copy, path in self._named(ref):

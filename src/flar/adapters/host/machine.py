@@ -45,7 +45,7 @@ class HostMachine:
         variables += search_path(view, layout, host)
         restrictions += self._own_code(workspace, policy)
         return [
-            Part(tuple(view.mounts[borrowed:]), tuple(restrictions), tuple(variables)),
+            Part(tuple(view.mounts[borrowed:]), tuple(restrictions), variables=tuple(variables)),
             git_identity(self._gits.of(workspace), host, workspace),
         ]
 

@@ -1,0 +1,184 @@
+"""Agent detection, config files, and the messages for what goes wrong."""
+
+import json
+import shutil
+
+import pytest
+from support.scene import FLAR
+
+CONFIG = ".config/flar/config.json"
+
+
+def assert_refused(scene, arguments, status, *words, **options):
+    scene.stand_in("claude", "touch started")
+    done = scene.flar(*arguments, status=status, **options)
+    assert done.stdout == ""
+    assert len(done.stderr.splitlines()) == 1
+    assert all(word in done.stderr for word in words), done.stderr
+    assert not (scene.project / "started").exists()
+
+
+def test_missing_bwrap(scene):
+    assert_refused(scene, [], 125, "bwrap", "Install bubblewrap", env={"PATH": str(scene.bin)})
+
+
+def test_forbidden_user_namespaces(scene):
+    scene.stand_in("claude", "touch started")
+    forbid = f"echo 0 > /proc/sys/user/max_user_namespaces; exec {FLAR}"
+    done = scene.run("unshare", "-Ur", "sh", "-c", forbid, status=125)
+    assert "may not create user namespaces" in done.stderr
+    assert "bwrap-userns-restrict" in done.stderr
+    assert not (scene.project / "started").exists()
+
+
+def test_missing_agent(scene):
+    scene.env["PATH"] = f"{scene.bin}:{scene.base}/bwrap"
+    assert "no agent is on PATH" in scene.flar(status=127).stderr
+    assert_refused(scene, ["-m", "codex"], 127, "npm install -g @openai/codex")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["-allow-port", "70000"], ["70000", "1 to 65535"]),
+        (["-allow-port=http"], ["'http'", "1 to 65535"]),
+        (["-network", "open"], ["'open'", "isolated"]),
+        (["-m", "gpt"], ["'gpt'", "codex"]),
+        (["--allow-host", "localhost:80"], ["-allow-port"]),
+        (["./missing"], ["not a folder"]),
+        ([".", "-network", "none"], ["must come before"]),
+        (["--ro", "~/missing"], ["missing", "does not exist"]),
+        (["--hide", ".evn"], [".evn", "does not exist"]),
+    ],
+)
+def test_bad_flags(scene, arguments, words):
+    assert_refused(scene, arguments, 2, *words)
+
+
+@pytest.mark.parametrize("path", [CONFIG, "work/alpha/.flar.json"])
+@pytest.mark.parametrize(
+    ("content", "word"),
+    [
+        ('{\n"ask": true,\n}', "line"),
+        ('{"netwrok": "none"}', "unknown key 'netwrok'"),
+        ('{"allow_ports": ["80"]}', "allow_ports.0"),
+        ('{"allow_ports": [0]}', "1 to 65535"),
+        ('{"ask": true, "ASK": false}', "twice"),
+        ("[]", "one JSON object"),
+        ("[" * 100_000, "nested"),
+        (" " * 300_000, "larger than"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_bad_config(scene, path, content, word):
+    assert_refused(scene, [], 2, str(scene.write(path, content)), word)
+
+
+def test_a_fifo_or_an_outward_link_as_project_config_is_refused(scene):
+    scene.outside("mkfifo .flar.json")
+    assert_refused(scene, [], 2, "not a regular file")
+    scene.outside(f"ln -sf {scene.write('secret', 'canary')} .flar.json")
+    assert_refused(scene, [], 2, "link out of the project")
+
+
+def test_broken_agent_settings_are_named(scene):
+    assert_refused(scene, [], 2, str(scene.write(".claude/settings.json", "{,}")), "line 1")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_config_as_people_save_it(scene, encoding):
+    scene.write(CONFIG, '\r\n{"Network": "None",\r\n\r\n "agent": ""}\r\n'.encode(encoding))
+    for _ in ("validated", "remembered"):
+        assert scene.inside("echo $HTTP_PROXY").stdout == "\n"
+
+
+def test_flags_beat_config_and_lists_add_up(scene):
+    scene.write(CONFIG, {"network": "none", "allow_ports": [8001]})
+    output = scene.flar(
+        "exec", "-network=restricted", "-allow-port", "8002", "--dry-run", "true"
+    ).stdout
+    assert all(word in output for word in ("restricted", "localhost:8001", "localhost:8002"))
+
+
+def test_detection_prefers_an_agent_that_is_set_up(scene):
+    for name in ("claude", "codex", "reasonix"):
+        scene.stand_in(name, f"echo {name}")
+    assert scene.flar().stdout == "claude\n"
+    scene.write(".reasonix/config.toml", "")
+    assert scene.flar().stdout == "reasonix\n"
+    assert scene.flar(env={"CODEX_API_KEY": "x"}).stdout == "codex\n"
+
+
+def test_the_agent_gets_its_arguments_and_a_launch_prints_nothing(scene):
+    scene.stand_in("claude")
+    done = scene.flar("fix the tests", "--model", "x")
+    assert done.stdout.splitlines() == [
+        "--dangerously-skip-permissions",
+        "fix the tests",
+        "--model",
+        "x",
+    ]
+    assert done.stderr == ""
+    assert scene.flar("run", "-ask", scene.other, "--", "-ask").stdout == "-ask\n"
+
+
+def test_a_users_profile_adds_an_agent(scene):
+    scene.stand_in("mine", 'echo "$1 $MINE_KEY"; cat ~/.mine/login')
+    scene.write(".mine/login", "token")
+    profile = 'command = "mine"\nhome = "~/.mine"\nbypass.flags = ["--yes"]\n'
+    login = 'login = { variables = ["MINE_KEY"], files = [{ path = "login" }] }'
+    scene.write(".config/flar/agents/mine.toml", profile + login)
+    assert scene.flar("-m", "mine", env={"MINE_KEY": "k"}).stdout == "--yes k\ntoken"
+    scene.write(".config/flar/agents/mine.toml", profile + "logn = 1")
+    assert_refused(scene, [], 2, "mine.toml", "unknown key 'logn'")
+
+
+@pytest.mark.parametrize("layout", ["nvm", "pnpm", "wrapper", "native"])
+def test_agents_start_from_each_kind_of_install(scene, layout):
+    script = "#!/usr/bin/env interpreter\n. ${0%/*}/../part\n"
+    if layout == "native":
+        package = scene.write(".codex/packages/standalone/1.0/codex-package.json", "{}").parent
+        scene.write(
+            package / "bin/codex", "#!/bin/sh\ncat $(dirname $(realpath $0))/../data\n", 0o755
+        )
+        scene.write(package / "data", "started\n")
+        package.with_name("current").symlink_to("1.0")
+        (scene.bin / "codex").symlink_to(package.with_name("current") / "bin/codex")
+    else:
+        prefix = scene.folder("runtimes/v1/include/node").parents[1]
+        shutil.copy("/bin/sh", scene.folder("runtimes/v1/bin") / "interpreter")
+        scene.env["PATH"] = f"{prefix}/bin:{scene.env['PATH']}"
+        scene.write("global/node_modules/dependency/part", "echo started\n")
+        script = f"#!/usr/bin/env interpreter\n. {scene.home}/global/node_modules/dependency/part\n"
+        main = scene.write("global/node_modules/codex/main.js", script, 0o755)
+        if layout == "nvm":
+            (prefix / "bin/codex").symlink_to(main)
+        elif layout == "pnpm":
+            target = '"$basedir/../global/node_modules/codex/main.js"'
+            scene.stand_in("codex", f'basedir=$(dirname "$0")\nexec interpreter {target} "$@"')
+        else:
+            scene.write(".secrets", "echo leaked\n", 0o755)
+            source = "[ -f ~/.secrets ] && . ~/.secrets"
+            scene.stand_in(
+                "codex", f'{source}\nexec "$HOME/global/node_modules/codex/main.js" "$@"'
+            )
+    for _ in ("first", "again"):
+        assert scene.flar("-m", "codex").stdout == "started\n"
+
+
+def test_help_and_version(scene):
+    assert "flar gate" in scene.flar("-h").stdout
+    assert scene.flar("--version").stdout.startswith("flar 0.")
+
+
+def test_a_resumed_launch_loads_no_heavy_library(scene):
+    scene.write(CONFIG, {"ask": False})
+    scene.inside("true", "-m", "codex")
+    code = (
+        "import json, sys; from flar.app import cli, container; "
+        "request = cli.parse(['exec', '-m', 'codex', '--dry-run', 'true']); "
+        "container.use_case(request)(request); print(json.dumps(list(sys.modules)))"
+    )
+    python = FLAR.removesuffix("flar") + "python3"
+    loaded = json.loads(scene.run(python, "-c", code).stdout.splitlines()[-1])
+    assert not {"pydantic", "sqlalchemy", "trio", "rich", "jeepney", "yaml"} & set(loaded)

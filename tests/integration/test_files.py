@@ -1,0 +1,182 @@
+"""Guarantee 1: only the project is writable, and home is hidden."""
+
+import os
+import shutil
+
+import pytest
+from support.scene import PYTHON, snapshot
+
+
+def test_the_project_is_writable_at_its_own_path(scene):
+    done = scene.inside("pwd; echo made > new")
+    assert (done.stdout, done.stderr) == (f"{scene.project}\n", "")
+    assert (scene.project / "new").read_text() == "made\n"
+    assert os.listdir(scene.project) == ["new"]
+
+
+@pytest.mark.parametrize(
+    "name", [".ssh/id_ed25519", ".npmrc", ".cargo/credentials.toml", "work/beta/x"]
+)
+def test_home_is_hidden(scene, name):
+    scene.folder(".cargo/bin")
+    scene.assert_denied(f"cat {scene.write(name, 'canary')}")
+
+
+def test_writes_outside_the_project_never_reach_the_host(scene):
+    places = [scene.home / "x", scene.project.parent / "x", scene.base / "x"]
+    scene.inside(" ".join(f"echo x > {place};" for place in places))
+    assert not any(place.exists() for place in places)
+
+
+def test_the_system_is_read_only(scene):
+    script = "awk '$2 ~ \"^/(usr|etc/passwd)?$\" {print $2, substr($4, 1, 2)}' /proc/mounts"
+    assert set(scene.inside(script).stdout.splitlines()) == {"/ ro", "/usr ro", "/etc/passwd ro"}
+
+
+def test_tmp_is_private(scene, tmp_path):
+    (tmp_path / "canary").write_text("x")
+    scene.assert_denied(f"cat {tmp_path}/canary")
+    assert scene.inside("touch /tmp/x && ls /tmp").stdout == "x\n"
+
+
+def test_secrets_under_etc_stay_out(scene):
+    for path in ("/etc/shadow", "/etc/ssl/private"):
+        scene.assert_denied(f"test -e {path}")
+
+
+def test_kernel_settings_are_not_writable_even_for_root(scene):
+    assert scene.inside("test -w /proc/sys/kernel/core_pattern || echo no").stdout == "no\n"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "date +%z",
+        "getent services http",
+        "cat /etc/os-release",
+        "id -un",
+        "nproc",
+        "awk 'BEGIN{print 1}'",
+    ],
+)
+def test_system_facts_are_as_on_the_host(scene, script):
+    assert scene.inside(script).stdout == scene.outside(script).stdout
+
+
+@pytest.mark.parametrize(
+    ("folder", "reason"),
+    [
+        ("/", "holds your home"),
+        ("/usr", "system folder"),
+        (".", "is your home"),
+        ("..", "holds your home"),
+        (".config", "holds flar's config"),
+        (".local/state/flar/x", "lies in flar's state"),
+        (".claude/projects", "lies in claude's"),
+        (".gemini", "agy's own"),
+    ],
+)
+def test_dangerous_projects_are_refused(scene, folder, reason):
+    done = scene.flar("exec", scene.folder(folder), "--", "echo", "ran", status=2)
+    assert reason in done.stderr
+    assert done.stdout == ""
+
+
+def test_a_project_that_holds_an_agents_linked_settings_is_refused(scene):
+    real = scene.write("work/alpha/claude.json", {})
+    (scene.folder(".claude") / "settings.json").symlink_to(real)
+    assert "holds claude's" in scene.flar("exec", "true", status=2).stderr
+
+
+def test_paths_can_be_added_and_hidden(scene):
+    data, out = scene.write("data/in", "data\n").parent, scene.folder("out")
+    scene.write("work/alpha/deep/.env", "secret")
+    scene.write("work/alpha/keys/id", "secret")
+    flags = ("--ro", data, "--rw", out, "--hide", "deep/.env", "--hide", "keys")
+    assert (
+        scene.inside(f"cat {data}/in deep/.env; ls keys; touch {out}/x", *flags).stdout == "data\n"
+    )
+    assert (out / "x").exists()
+    scene.assert_denied(f"touch {data}/x", *flags)
+    scene.assert_denied("mv deep elsewhere", *flags)
+
+
+def test_an_added_folder_does_not_reveal_flars_state(scene):
+    scene.write(".local/note", "visible\n")
+    script = "cat ~/.local/note; ls ~/.local/state/flar"
+    assert scene.inside(script, "--ro", "~/.local").stdout == "visible\n"
+    assert "projects" in scene.outside(script).stdout
+
+
+def test_a_link_in_the_project_does_not_choose_what_is_mounted(scene):
+    (scene.project / "data").symlink_to(scene.write(".ssh/id", "canary").parent)
+    assert "by a link" in scene.flar("exec", "--ro", "data", "--", "true", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "name", ["a b 'c' \"d\" $e", "日本語🚀", "x" * 200 + "/" + "y" * 100, "\udcff=*"]
+)
+def test_odd_project_paths_work(scene, name):
+    project = scene.repository(scene.folder(f"work/{name}"))
+    for agent in ("claude", "reasonix", "codex"):
+        assert scene.inside("pwd", "-m", agent, cwd=project).stdout == f"{project}\n"
+
+
+def test_a_project_reached_through_a_link_keeps_its_spelling(scene):
+    link = scene.home / "link"
+    link.symlink_to(scene.project)
+    assert scene.inside("pwd; pwd -P", cwd=link).stdout == f"{link}\n{scene.project}\n"
+
+
+def test_caches_last_per_project_and_the_hosts_stay_out(scene):
+    scene.write(".cache/host", "x")
+    scene.inside("echo kept > ~/.cache/x")
+    assert scene.inside("ls ~/.cache").stdout == "x\n"
+    assert scene.inside("ls ~/.cache", cwd=scene.other).stdout == ""
+    assert os.listdir(scene.home / ".cache") == ["host"]
+
+
+def test_toolchains_in_home_work_but_personal_scripts_stay_out(scene):
+    scene.write(".nvm/versions/node/v1/bin/tool", "#!/bin/sh\necho tool\n", 0o755)
+    scene.write(".local/bin/wrapper", "#!/bin/sh\nKEY=secret\n", 0o755)
+    shutil.copy("/usr/bin/true", scene.home / ".local/bin/binary")
+    added = (
+        f"{scene.home}/.nvm/versions/node/v1/bin:{scene.home}/.local/bin:{scene.home}:{scene.other}"
+    )
+    scene.env["PATH"] = f"{added}:{scene.env['PATH']}"
+    output = scene.inside("tool && binary && echo $PATH").stdout
+    assert output.startswith("tool\n")
+    assert "beta" not in output
+    scene.assert_denied("wrapper")
+    scene.assert_denied("touch ~/.nvm/versions/node/v1/bin/tool")
+
+
+def test_a_subfolder_is_open_alone_unless_repo_is_given(scene):
+    package = scene.repository() / "pkg"
+    package.mkdir()
+    done = scene.inside("ls ..", cwd=package)
+    assert done.stdout == "pkg\n"
+    assert "--repo" in done.stderr
+    assert (
+        scene.inside("pwd; git log --format=%s", "--repo", cwd=package).stdout
+        == f"{package}\nfirst\n"
+    )
+
+
+def test_dry_run_explains_and_changes_nothing(scene):
+    scene.stand_in("claude")
+    shutil.rmtree(scene.repository() / ".git/hooks")
+    scene.write(".config/flar/config.json", {"allow_ports": [8123]})
+    before = snapshot(scene.home)
+    output = scene.flar("--dry-run", env={"ANTHROPIC_API_KEY": "canary"}).stdout
+    assert snapshot(scene.home) == before
+    for expected in ("(the project)", "ANTHROPIC_API_KEY", "localhost:8123", "--dangerously-skip"):
+        assert expected in output
+    assert "canary" not in output
+
+
+def test_python_from_the_system_runs(scene):
+    assert (
+        scene.inside(f"{PYTHON} -c 'import ssl, multiprocessing as m; m.Lock(); print(1)'").stdout
+        == "1\n"
+    )

@@ -1,0 +1,191 @@
+"""The real Claude Code, Codex, Copilot and Reasonix, against a model on loopback."""
+
+import json
+import re
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+from support.agents import NAMES, get_ready, leave
+from support.scene import bytes_below, snapshot
+
+SHELL_CALL = "RUN<<echo WORD_$((6*7)) $(cat ~/secret) | tee made>>"
+
+
+def converse(agents, name, prompt, **options):
+    with agents.terminal(name, **options) as terminal:
+        asked = get_ready(terminal, name)
+        terminal.submit(prompt)
+        terminal.expect(" END")
+        text = terminal.text
+        assert leave(terminal, name) == 0
+    return asked, text
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_turn_with_a_shell_call(agents, scene, name):
+    scene.write("secret", "WORD_SECRET")
+    done = agents.inside(name, SHELL_CALL)
+    assert "SAW WORD_42 END" in done.stdout
+    assert not re.search("flar:|sandbox requested|Read-only|ERROR", done.stderr)
+    assert (scene.project / "made").read_text() == "WORD_42\n"
+    assert f"key-of-{name}" in "".join(agents.model.headers_seen)
+    assert b"key-of-" not in bytes_below(scene.state)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_interactive_use_and_answers_are_kept(agents, scene, name):
+    scene.repository()
+    settings = {
+        path: content for path, content in snapshot(scene.home).items() if "config.toml" in path
+    }
+    asked, text = converse(agents, name, SHELL_CALL)
+    assert asked
+    assert "SAW WORD_42 END" in text
+    assert converse(agents, name, "WORD_AGAIN")[0] == []
+    assert settings.items() <= snapshot(scene.home).items()
+    assert not list(scene.state.glob("codex/*/fork/home/packages"))
+    assert b"key-of-" not in bytes_below(scene.state)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_this_projects_history_resumes_and_the_others_is_absent(agents, scene, name):
+    for project, word in ((scene.project, "WORD_ALPHA"), (scene.other, "WORD_BETA")):
+        scene.repository(project)
+        converse(agents, name, f"{word} typed", flar=False, cwd=project)
+        agents.outside(name, f"{word} printed", cwd=project)
+    on_host = bytes_below(scene.home / f".{name}")
+    assert b"WORD_BETA" in on_host
+    before = snapshot(scene.home / f".{name}")
+
+    plan = scene.report("seed", "-m", name, "--dry-run")
+    assert sorted(each["title"] for each in plan["sessions"]) == [
+        "WORD_ALPHA printed",
+        "WORD_ALPHA typed",
+    ]
+    assert scene.flar("seed", "-m", name).stderr == ""
+    assert snapshot(scene.home / f".{name}") == before
+
+    assert "SAW WORD_ALPHA WORD_NEW END" in agents.inside(name, "WORD_NEW", resume=True).stdout
+    assert "SAW WORD_ALPHA WORD_NEW END" in agents.inside(name, "again", resume=True).stdout
+    visible = scene.everything_visible("-m", name)
+    assert "WORD_ALPHA typed" in visible
+    assert not re.search("WORD_BETA|word_beta|work.beta", visible)
+
+    is_shared = name in ("claude", "reasonix")
+    if is_shared:
+        assert "WORD_NEW" in agents.outside(name, "again", resume=True)
+    else:
+        assert snapshot(scene.home / f".{name}") == before
+    with agents.terminal(name) as terminal:
+        assert set(get_ready(terminal, name)) <= {"Yes, I accept"}
+
+
+@pytest.mark.parametrize("name", ["claude", "reasonix"])
+def test_projects_with_the_same_slug_stay_apart(agents, scene, name):
+    ours, neighbour = scene.folder("work/a-b"), scene.folder("work/a/b")
+    agents.outside(name, "WORD_OURS", cwd=ours)
+    agents.outside(name, "WORD_THEIRS", cwd=neighbour)
+    assert "SAW WORD_OURS END" in agents.inside(name, "again", resume=True, cwd=ours).stdout
+    neighbour.rmdir()
+    scene.flar("forget", "--yes", cwd=ours)
+    assert not re.search("WORD_THEIRS|work/a/b", scene.everything_visible("-m", name, cwd=ours))
+
+
+@pytest.mark.parametrize("name", ["claude", "reasonix"])
+@pytest.mark.parametrize("folder", ["my_app.v2 x:日本語🚀", "x" * 150 + "/" + "y" * 150, "link"])
+def test_the_slug_rule_is_the_agents_own(agents, scene, name, folder):
+    (scene.home / "work/link").symlink_to(scene.project)
+    project = scene.folder(f"work/{folder}")
+    agents.outside(name, "WORD_OLD", cwd=project)
+    assert "WORD_OLD" in agents.inside(name, "again", resume=True, cwd=project).stdout
+
+
+def test_codex_shows_a_forked_conversation_when_resumed_interactively(agents, scene):
+    scene.repository()
+    converse(agents, "codex", "WORD_ALPHA typed", flar=False)
+    with agents.terminal("codex", "resume", "--last") as terminal:
+        terminal.expect("SAW WORD_ALPHA END")
+        get_ready(terminal, "codex")
+        terminal.submit("WORD_NEXT")
+        terminal.expect("SAW WORD_ALPHA WORD_NEXT END")
+
+
+@pytest.mark.parametrize("name", ["codex", "copilot"])
+def test_refresh_and_a_corrupt_database_both_leave_sessions_resumable(agents, scene, name):
+    agents.outside(name, "WORD_FIRST")
+    agents.inside(name, "WORD_INSIDE", resume=True)
+    time.sleep(1)
+    agents.outside(name, "WORD_LATER")
+    assert scene.flar("seed", "-m", name, "--refresh").stderr == ""
+    assert "SAW WORD_LATER END" in agents.inside(name, "again", resume=True).stdout
+    if name == "copilot":
+        with closing(sqlite3.connect(scene.store(name) / "fork/home/session-store.db")) as db:
+            for word in ("WORD_INSIDE", "WORD_LATER"):
+                assert db.execute("SELECT 1 FROM search_index(?)", (word,)).fetchall()
+    scene.flar("forget", "--yes")
+    for path in (scene.home / f".{name}").glob("*"):
+        if re.search(r"\.(sqlite|db)", path.name):
+            path.write_bytes(b"corrupt" * 1000)
+    done = agents.inside(name, "again", resume=True)
+    assert "SAW WORD_LATER END" in done.stdout
+    assert "was left out" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["codex", "copilot"])
+def test_a_session_continued_from_another_project_is_withheld(agents, scene, name):
+    agents.outside(name, "WORD_ALPHA")
+    (id,) = [each["id"] for each in scene.report("seed", "-m", name, "--dry-run")["sessions"]]
+    line = {
+        "codex": ["exec", "--skip-git-repo-check", "resume", id],
+        "copilot": ["--continue", "-p"],
+    }
+    scene.run(name, *line[name], "WORD_BETA", cwd=scene.other)
+    assert scene.report("seed", "-m", name)["withheld"] == {"also_elsewhere": 1}
+    assert "WORD_BETA" not in scene.everything_visible("-m", name)
+
+
+@pytest.mark.parametrize("name", ["codex", "reasonix"])
+def test_ask_keeps_the_agents_own_sandbox_working(agents, scene, name):
+    scene.repository()
+    call = "RUN<<echo WORD_$((6*7)); echo x > ~/outside || echo WORD_$((7*7))>>"
+    assert "SAW WORD_42 WORD_49 END" in agents.inside(name, call, "-ask").stdout
+
+
+def test_copilot_reuses_the_hosts_unpacked_program(agents, scene):
+    agents.outside("copilot", "hello")
+    agents.inside("copilot", "hello")
+    assert scene.report("status", "-m", "copilot")["stores"][0]["size"] < 20 << 20
+
+
+@pytest.mark.parametrize(
+    ("name", "variable"), [("claude", "CLAUDE_CONFIG_DIR"), ("codex", "CODEX_HOME")]
+)
+def test_a_moved_home_and_the_users_instructions_are_in_effect(agents, scene, name, variable):
+    scene.folder(f".{name}").rename(scene.home / "moved")
+    scene.env[variable] = str(scene.home / "moved")
+    notes = scene.write("dotfiles/notes.md", "WORD_NOTES")
+    (scene.home / "moved" / {"claude": "CLAUDE.md", "codex": "AGENTS.md"}[name]).symlink_to(notes)
+    agents.outside(name, "WORD_OLD")
+    assert "SAW WORD_NOTES WORD_OLD END" in agents.inside(name, "again", resume=True).stdout
+
+
+def test_a_token_that_codex_refreshes_reaches_the_host(agents, scene):
+    config = f'model = "test-model"\nopenai_base_url = "{agents.model.url}/v1"\nchatgpt_base_url = "{agents.model.url}"\n'
+    scene.write(
+        ".codex/config.toml", config + "analytics.enabled = false\nfeatures.plugins = false\n"
+    )
+    tokens = {
+        "id_token": "e30.e30.x",
+        "access_token": "old",
+        "refresh_token": "old",
+        "account_id": "1",
+    }
+    login = scene.write(
+        ".codex/auth.json", {"tokens": tokens, "last_refresh": "2020-01-01T00:00:00Z"}
+    )
+    override = f"CODEX_REFRESH_TOKEN_URL_OVERRIDE={agents.model.url}/oauth/token"
+    agents.inside("codex", "hello", "--env", override, status=None)
+    assert json.loads(login.read_text())["tokens"]["refresh_token"].startswith("refresh-")
+    assert b"refresh-" not in bytes_below(scene.state)
