@@ -57,6 +57,8 @@ class Plan(NamedTuple):
     egress: Egress
     proxy_port: int | None
     userns: bool
+    as_nobody: bool
+    """Root without capabilities may not map itself into a nested namespace; any other id may."""
 
 
 def private_folder(home: str) -> str:
@@ -112,6 +114,7 @@ def make_plan(
         ),
         proxy_port=proxy_port,
         userns=bool(policy.userns),
+        as_nobody=bool(policy.userns) and host.uid == 0,
     )
 
 

@@ -52,7 +52,9 @@ def review(
             yield Finding(path, "changed")
             continue
         links = [link for link, _ in trace(path)[0] if within(link, root)]
-        culprit = links[0] if links and (old is None or old.real != seen.real) else seen.real
+        culprit = (
+            links[0] if links and (not old or not seen.real or old.real != seen.real) else seen.real
+        )
         if not within(culprit, root) or git.would_show(culprit):
             yield Finding(path, "changed")
             continue
@@ -79,9 +81,9 @@ def _names(root: str, pattern: str) -> Iterator[str]:
 
 def _seen(root: str, name: str, is_agents: bool) -> Seen:
     links, real = trace(f"{root}/{name}")
-    if not within(real, root):
-        return Seen(name, real, repr(links), "" if is_agents else None)
     status = ROOT.stat(real)
+    if links and not (status and all(within(step, root) for step in (real, *dict(links)))):
+        return Seen(name, "", repr(links), "" if is_agents else None)
     stamp = f"{status.st_ino} {status.st_size} {status.st_ctime_ns}" if status else ""
     content = (ROOT.read_or_none(real, _MAX_SETTINGS) or b"") if is_agents and status else None
     return Seen(name, real, stamp, None if content is None else content.decode("latin-1"))

@@ -63,11 +63,7 @@ class RunWatch:
                 paths=[path for path, _ in visited],
                 folders=[
                     *journal.scope.tops,
-                    *(
-                        f"{path}/{name}"
-                        for path in gitdirs
-                        for name in ("", "modules", "worktrees")
-                    ),
+                    *(path + below for path in gitdirs for below in ("", "/modules", "/worktrees")),
                 ],
                 whole=[path for path, role in visited if role == "hooks"],
             )

@@ -16,6 +16,7 @@ def options(
     words += ["--unshare-cgroup-try", "--cap-drop", "ALL", "--die-with-parent"]
     words += [] if plan.network == "host" else ["--unshare-net"]
     words += ["--new-session"] if new_session else []
+    words += ["--uid", "65534", "--gid", "65534"] if plan.as_nobody else []
     for mount in plan.mounts:
         if mount.kind in _SIMPLE:
             words += [_SIMPLE[mount.kind], mount.dest]
