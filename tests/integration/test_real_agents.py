@@ -138,7 +138,7 @@ def test_a_session_continued_from_another_project_is_withheld(agents, scene, nam
     agents.outside(name, "WORD_ALPHA")
     (id,) = [each["id"] for each in scene.report("seed", "-m", name, "--dry-run")["sessions"]]
     line = {
-        "codex": ["exec", "--skip-git-repo-check", "resume", id],
+        "codex": ["exec", "--skip-git-repo-check", "-C", scene.other, "resume", id],
         "copilot": ["--continue", "-p"],
     }
     scene.run(name, *line[name], "WORD_BETA", cwd=scene.other)

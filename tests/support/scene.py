@@ -3,9 +3,11 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 FLAR = str(Path(sys.executable).with_name("flar"))
@@ -166,6 +168,26 @@ class Scene:
                 pass
         subprocess.run(["chmod", "-R", "u+rwX", self.base], check=False, capture_output=True)
         subprocess.run(["rm", "-rf", self.base], check=False, capture_output=True)
+
+
+def signal_all(pids, number):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def crash(marker):
+    """Ends every process of a run as a power cut would: none gets to clean up after another."""
+    pids = processes_with(marker)
+    signal_all(pids, signal.SIGSTOP)
+    # The sentry would wake if flar went first.
+    signal_all(sorted(pids, key=lambda pid: not is_sentry(pid)), signal.SIGKILL)
+    wait_for(lambda: not processes_with(marker))
+
+
+def is_sentry(pid):
+    with suppress(ProcessLookupError):
+        return os.getpgid(pid) == pid != os.getsid(pid)
 
 
 def processes_with(marker):

@@ -1,0 +1,82 @@
+"""`flar doctor` is green on a sound machine, and red when a guarantee is broken on purpose."""
+
+import pytest
+from support.scene import PYTHON, snapshot
+
+# A bubblewrap that changes its options, which are `words`, before it starts the real one.
+TAMPERING = """#!{python}
+import os, sys
+words = os.read(5, 1 << 20).decode().split("\\0")[:-1]
+home = words[words.index("HOME") + 1]
+{change}
+os.dup2(os.memfd_create("options"), 5)
+os.pwrite(5, "".join(word + "\\0" for word in words).encode(), 0)
+os.execv("{real}", sys.argv)
+"""
+BREAKS = {
+    "files": "words += ['--ro-bind', home + '/.ssh', home + '/.ssh']",
+    "secrets": "words += ['--ro-bind', home + '/.claude', home + '/.claude']",
+    "history": "words += ['--ro-bind', home + '/.codex/sessions', home + '/all']",
+    "afterwards": "words += ['--bind', home + '/project/.git/hooks', home + '/project/.git/hooks']",
+}
+
+
+def tamper(scene, change):
+    real = (scene.base / "bwrap/bwrap").resolve()
+    scene.write(
+        scene.bin / "bwrap", TAMPERING.format(python=PYTHON, change=change, real=real), 0o755
+    )
+
+
+def verdicts(report):
+    return {each["name"]: each["status"] for each in report["guarantees"]}
+
+
+def test_a_sound_machine(scene):
+    scene.stand_in("claude")
+    scene.write(".claude/.credentials.json", '{"x": "canary"}')
+    before = snapshot(scene.home)
+    report = scene.report("doctor")
+    assert verdicts(report) == dict.fromkeys(
+        ("files", "secrets", "history", "network", "afterwards"), "held"
+    )
+    checks = {each["name"]: each for each in report["checks"]}
+    assert ".credentials.json" in checks["claude"]["detail"]
+    assert checks["codex"]["status"] == "note"
+    assert "canary" not in scene.flar("doctor", cwd=scene.home).stdout
+    assert snapshot(scene.home) == before
+
+
+def test_an_open_network_is_reported(scene):
+    scene.write(".config/flar/config.json", {"network": "host"})
+    assert verdicts(scene.report("doctor", status=1))["network"] == "broken"
+
+
+@pytest.mark.parametrize("guarantee", BREAKS)
+def test_a_tampering_bwrap_is_noticed(scene, guarantee):
+    tamper(scene, BREAKS[guarantee])
+    report = scene.report("doctor", status=1)
+    if guarantee == "afterwards":
+        # flar checks its own read-only mounts, so this sandbox does not even start.
+        assert ".git/hooks changed" in report["checks"][1]["detail"]
+    else:
+        assert [name for name, status in verdicts(report).items() if status != "held"] == [
+            guarantee
+        ]
+
+
+def test_a_git_config_that_changes_during_the_run_is_noticed(scene):
+    tamper(scene, "open(home + '/project/.git/config', 'a').write('# planted')")
+    assert verdicts(scene.report("doctor", status=1))["afterwards"] == "broken"
+
+
+def test_forbidden_namespaces_get_the_apparmor_remedy(scene):
+    scene.stand_in("bwrap", "echo 'bwrap: loopback: Failed RTM_NEWADDR' >&2; exit 1")
+    report = scene.report("doctor", status=1)
+    assert set(verdicts(report).values()) == {"untested"}
+    assert "bwrap-userns-restrict" in report["checks"][1]["detail"]
+
+
+def test_broken_config_fails_the_check(scene):
+    scene.write("work/alpha/.flar.json", "{")
+    assert "line 1" in scene.flar("doctor", status=1).stdout

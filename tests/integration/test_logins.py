@@ -1,0 +1,191 @@
+"""File logins, settings and extensions: what is lent, what is kept, and what is left behind."""
+
+import json
+import time
+import uuid
+
+import pytest
+from support.scene import bytes_below, crash, processes_with, wait_for
+
+LOGINS = {
+    "claude": ".claude/.credentials.json",
+    "codex": ".codex/auth.json",
+    "agy": ".gemini/antigravity-cli/antigravity-oauth-token",
+    "copilot": ".copilot/config.json",
+    "reasonix": ".reasonix/.env",
+}
+VARIABLES = {
+    "claude": "ANTHROPIC_API_KEY",
+    "codex": "CODEX_API_KEY",
+    "agy": "GEMINI_API_KEY",
+    "copilot": "COPILOT_GITHUB_TOKEN",
+}
+
+
+def token(text):
+    return json.dumps({"authTokens": {"user": text}})
+
+
+def save(path, content):
+    return f"printf %s '{content}' > ~/{path}.new && mv ~/{path}.new ~/{path}"
+
+
+@pytest.mark.parametrize("agent", [*LOGINS, None])
+def test_a_run_holds_only_its_own_keys(scene, agent):
+    for name, path in LOGINS.items():
+        scene.write(path, token(f"key-file-{name}"))
+    scene.write(".config/gh/hosts.yml", "key-file-gh")
+    scene.write(".config/flar/config.json", {"agent": "claude"})
+    scene.env |= {variable: f"key-env-{name}" for name, variable in VARIABLES.items()} | {
+        "GH_TOKEN": "key-env-gh"
+    }
+    visible = scene.everything_visible(*(["-m", agent] if agent else []))
+    for name in (*LOGINS, "gh"):
+        assert (f"key-file-{name}" in visible) == (name == agent)
+        assert (f"key-env-{name}" in visible) == (name == agent and name in VARIABLES)
+
+
+def test_copilot_gets_the_github_clis_login_only_without_its_own(scene):
+    scene.write(".config/gh/hosts.yml", "gh-file\n")
+    scene.env["GH_TOKEN"] = "gh-variable"
+    done = scene.inside("cat ~/.config/gh/hosts.yml; echo $GH_TOKEN", "-m", "copilot")
+    assert (done.stdout, done.stderr) == ("gh-file\ngh-variable\n", "")
+
+
+@pytest.mark.parametrize(("agent", "path"), LOGINS.items())
+def test_a_login_can_be_saved_by_rename_and_leaves_no_copy(scene, agent, path):
+    original = scene.write(path, token("secret-one"))
+    run = scene.start(
+        f"read x; cat ~/{path}; {save(path, token('secret-two'))}; cat ~/{path}", "-m", agent
+    )
+    assert b"secret-" not in bytes_below(scene.state)
+    output = run.communicate("\n")[0]
+    assert "secret-one" in output
+    assert "secret-two" in output
+    assert original.read_text() == token("secret-one")
+    assert b"secret-" not in bytes_below(scene.state)
+    scene.write(path, token("secret-three"))
+    assert "secret-three" in scene.inside(f"cat ~/{path}", "-m", agent).stdout
+
+
+@pytest.mark.parametrize("victims", ["flar", "flar and its sentry"])
+def test_what_a_kill_leaves_is_gone_by_the_next_launch(scene, victims):
+    path, marker = LOGINS["reasonix"], uuid.uuid4().hex
+    original = scene.write(path, "secret")
+    run = scene.start(f"{save(path, 'secret')}; echo saved; read {'x' + marker}", "-m", "reasonix")
+    assert run.stdout.readline() == "saved\n"
+    if victims != "flar":
+        crash(marker)
+    run.kill()
+    wait_for(lambda: not processes_with(marker))
+    assert (b"secret" in bytes_below(scene.state)) == (victims != "flar")
+    original.unlink()
+    scene.inside(f"test ! -e ~/{path}", "-m", "reasonix")
+    assert b"secret" not in bytes_below(scene.state)
+
+
+@pytest.mark.parametrize(("agent", "path"), LOGINS.items())
+def test_a_login_made_inside_lasts_for_that_project(scene, agent, path):
+    if agent == "copilot":
+        scene.write(path, {"firstLaunchAt": "then"})
+    scene.inside(save(path, token("made-inside")), "-m", agent)
+    for _ in range(2):
+        assert "made-inside" in scene.inside(f"cat ~/{path}", "-m", agent).stdout
+    assert "made-inside" not in scene.everything_visible("-m", agent, cwd=scene.other)
+    scene.write(path, token("from-host"))
+    output = scene.inside(f"cat ~/{path}", "-m", agent).stdout
+    assert "from-host" in output
+    assert "made-inside" not in output
+
+
+def test_a_logout_inside_ends_a_login_made_inside(scene):
+    scene.inside(save(".codex/auth.json", "{}"), "-m", "codex")
+    scene.inside("rm ~/.codex/auth.json", "-m", "codex")
+    scene.inside("test ! -e ~/.codex/auth.json", "-m", "codex")
+
+
+def oauth(name, expires_in, **more):
+    fields = {
+        "accessToken": name,
+        "refreshToken": name,
+        "expiresAt": int(time.time() + expires_in) * 1000,
+    }
+    return json.dumps({"claudeAiOauth": {**fields, **more}})
+
+
+@pytest.mark.parametrize(("expires_in", "expected"), [(60, "new"), (6 * 3600, "old")])
+def test_a_refresh_inside_reaches_the_host_only_when_one_was_due(scene, expires_in, expected):
+    login = scene.write(LOGINS["claude"], oauth("old", expires_in))
+    scene.inside(save(".flar/.credentials.json", oauth("new", 9999, planted=1)), "-m", "claude")
+    fields = json.loads(login.read_text())["claudeAiOauth"]
+    assert (fields["refreshToken"], "planted" in fields) == (expected, False)
+
+
+def test_a_refresh_on_the_host_reaches_a_live_run(scene):
+    scene.write(LOGINS["claude"], oauth("old", 60))
+    run = scene.start(
+        "until grep -q new ~/.claude/.credentials.json; do sleep 0.1; done", "-m", "claude"
+    )
+    scene.write(LOGINS["claude"], oauth("new", 9999))
+    assert run.wait(30) == 0
+
+
+def test_only_the_hosts_config_can_name_a_variable_to_pass(scene):
+    scene.env |= {"PROVIDER_KEY": "wanted", "OTHER": "canary"}
+    scene.inside(save(".codex/config.toml", 'model_providers.x.env_key = "OTHER"'), "-m", "codex")
+    assert (
+        scene.inside("grep -c OTHER ~/.codex/config.toml; echo $OTHER", "-m", "codex").stdout
+        == "1\n\n"
+    )
+    scene.write(".codex/config.toml", 'model_providers.x.env_key = "PROVIDER_KEY"')
+    assert scene.inside("echo $PROVIDER_KEY $OTHER", "-m", "codex").stdout == "wanted\n"
+
+
+def test_settings_follow_the_host_and_keep_only_answers(scene):
+    scene.write(".claude/settings.json", {"model": "one"})
+    inside = {"model": "mine", "hooks": {}, "skipDangerousModePermissionPrompt": True}
+    scene.inside(save(".claude/settings.json", json.dumps(inside)), "-m", "claude")
+    scene.write(".claude/settings.json", {"model": "two"})
+    output = scene.inside("cat ~/.claude/settings.json", "-m", "claude").stdout
+    assert json.loads(output) == {"model": "two", "skipDangerousModePermissionPrompt": True}
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [("BEDROCK", ["--env", "AWS_ACCESS_KEY_ID"]), ("VERTEX", ["--ro", "~/.config/gcloud"])],
+)
+def test_cloud_credentials_need_a_flag_and_flar_says_so(scene, name, flags):
+    scene.write(".config/gcloud/credentials", "cloud-key")
+    scene.write(".claude/settings.json", {"env": {f"CLAUDE_CODE_USE_{name}": "1"}})
+    scene.env["AWS_ACCESS_KEY_ID"] = "cloud-key"
+    assert name.title() in scene.inside("true", "-m", "claude").stderr
+    assert "cloud-key" not in scene.everything_visible("-m", "claude")
+    assert scene.inside("true", "-m", "claude", *flags).stderr == ""
+    assert "cloud-key" in scene.everything_visible("-m", "claude", *flags)
+
+
+def test_extensions_are_read_only_and_dotfile_links_work(scene):
+    scene.write(".claude/agents/reviewer.md", "agent\n")
+    scene.write("dotfiles/private", "canary")
+    skills = scene.folder(".claude/skills")
+    (skills / "one").symlink_to("../../dotfiles/one")
+    scene.write("dotfiles/one/SKILL.md", "one\n")
+    (scene.folder(".claude/skills/two") / "SKILL.md").symlink_to(
+        scene.write("dotfiles/skills/two/SKILL.md", "two\n")
+    )
+    (skills / "two/bait").symlink_to(scene.home / "dotfiles/private")
+    (skills / "home").symlink_to(scene.home)
+    (skills.parent / "settings.json").symlink_to(scene.write("dotfiles/settings.json", "{}\n"))
+    (skills.parent / "commands").symlink_to(scene.write("dotfiles/commands/go.md", "go\n").parent)
+    script = "cd ~/.claude; cat agents/* skills/*/SKILL.md commands/* settings.json"
+    assert scene.inside(script, "-m", "claude").stdout == "agent\none\ntwo\ngo\n{}\n"
+    assert "canary" not in scene.everything_visible("-m", "claude")
+    scene.assert_denied("touch ~/.claude/agents/new.md", "-m", "claude")
+    scene.assert_denied("touch ~/.claude/skills/one/SKILL.md", "-m", "claude")
+
+
+def test_an_extension_that_the_host_removes_is_gone_inside(scene):
+    hooks = scene.write(".codex/hooks.json", "{}")
+    scene.inside("test -s ~/.codex/hooks.json", "-m", "codex")
+    hooks.unlink()
+    scene.inside("test ! -e ~/.codex/hooks.json", "-m", "codex")

@@ -1,0 +1,69 @@
+import json
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import flar
+from flar.adapters.agents.profiles import TomlProfiles
+from flar.adapters.validation import Validator, validate
+from flar.domain import slugs
+from flar.domain.agent import Profile, command_line
+from flar.domain.workspace import Host
+
+PACKAGE = Path(flar.__file__).parent
+PROFILES = TomlProfiles(Host("/h", "/none", "/none", "/", 1, {}), Validator("/none", False)).all
+CLAUDE, CODEX = "--dangerously-skip-permissions", "--dangerously-bypass-approvals-and-sandbox"
+REASONIX = "--permission-mode danger-full-access"
+
+
+def test_the_order_of_detection():
+    assert list(PROFILES) == ["claude", "codex", "agy", "copilot", "reasonix"]
+
+
+@pytest.mark.parametrize("name", PROFILES)
+def test_packaged_profiles_pass_the_validation_that_a_launch_skips(name):
+    document = tomllib.loads((PACKAGE / f"adapters/agents/{name}.toml").read_text())
+    assert validate(Profile, json.dumps(document))._replace(name=name) == PROFILES[name]
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "expected"),
+    [
+        ("claude", "mcp list", f"{CLAUDE} mcp list"),
+        ("claude", "logs 1", "logs 1"),
+        ("claude", "--permission-mode=plan", "--permission-mode=plan"),
+        ("codex", "exec x", f"--no-daemon {CODEX} exec x"),
+        ("codex", "--no-daemon --yolo", "--no-daemon --yolo"),
+        ("codex", "-s read-only", "--no-daemon -s read-only"),
+        ("codex", "mcp add x -- tool -a", f"--no-daemon {CODEX} mcp add x -- tool -a"),
+        ("agy", "", CLAUDE),
+        ("copilot", "mcp", "--allow-all mcp"),
+        ("reasonix", "run x", f"run {REASONIX} x"),
+        ("reasonix", "-p x", f"{REASONIX} -p x"),
+        ("reasonix", "doctor", "doctor"),
+    ],
+)
+def test_the_bypass_goes_where_the_subcommand_takes_it(name, given, expected):
+    assert " ".join(command_line(PROFILES[name], tuple(given.split()), ask=False)) == expected
+
+
+def test_ask_drops_only_the_bypass():
+    assert command_line(PROFILES["codex"], ("x",), ask=True) == ("--no-daemon", "x")
+
+
+@pytest.mark.parametrize(
+    ("path", "claude", "reasonix"),
+    [
+        ("my_app.v2 x", "-my-app-v2-x", "-my_app.v2 x"),
+        ("a:b\\c", "-a-b-c", "-a-b-c"),
+        ("a🚀b", "-a--b", "-a🚀b"),
+        ("x" * 193, "x-f3o52b", "x" * 193),
+        ("x" * 150 + "/" + "y" * 150, "y-v27sfo", "y-030fc525e54690e9"),
+        ("é" * 100 + "/" + "é" * 100 + "🚀", "--vdenw7", "é-2907ad89f30d24b8"),
+    ],
+    ids=range(6),
+)
+def test_slugs_match_those_that_the_agents_made(path, claude, reasonix):
+    assert slugs.slug(f"/home/u/{path}", "alphanumeric").endswith(claude)
+    assert slugs.slug(f"/home/u/{path}", "separators").endswith(reasonix)

@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import pytest
+
+from flar.domain.seeding import SeedState, diagram
+
+
+def machine(state, done, failing=False):
+    def work(name):
+        def run():
+            if failing:
+                raise OSError
+            done.append(name)
+
+        return run
+
+    return SeedState(state, seed=work("seed"), top_up=work("top_up"), erase=work("erase"))
+
+
+def test_the_first_run_seeds_and_later_runs_resume():
+    done = []
+    state = machine("unseeded", done)
+    for trigger in (state.open, state.open, state.refresh, state.forget, state.refresh):
+        trigger()
+    assert (done, state.state) == (["seed", "top_up", "erase", "seed"], "seeded")
+
+
+def test_work_that_fails_leaves_the_state():
+    state = machine("unseeded", [], failing=True)
+    with pytest.raises(OSError):  # noqa: PT011
+        state.open()
+    assert state.state == "unseeded"
+
+
+def test_the_diagram_in_the_docs_is_the_tables():
+    assert diagram() in (Path(__file__).parents[2] / "docs/history.md").read_text()
