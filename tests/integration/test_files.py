@@ -29,8 +29,12 @@ def test_writes_outside_the_project_never_reach_the_host(scene):
 
 
 def test_the_system_is_read_only(scene):
-    script = "awk '$2 ~ \"^/(usr|etc/passwd)?$\" {print $2, substr($4, 1, 2)}' /proc/mounts"
-    assert set(scene.inside(script).stdout.splitlines()) == {"/ ro", "/usr ro", "/etc/passwd ro"}
+    script = "awk '$2 ~ \"^/(usr|etc/alternatives)?$\" {print $2, substr($4, 1, 2)}' /proc/mounts"
+    assert set(scene.inside(script).stdout.splitlines()) == {
+        "/ ro",
+        "/usr ro",
+        "/etc/alternatives ro",
+    }
 
 
 def test_tmp_is_private(scene, tmp_path):

@@ -20,6 +20,10 @@ SUBMODULE = (
 )
 COMMONDIR = f"cp -r .git /tmp/c$$; mv /tmp/c$$ evil; {MONITOR.format('evil/config')}; echo ../evil > .git/commondir"
 
+FORGE = """import hashlib
+index = open(".git/index", "rb").read()[:-20].replace(b"\\0\\0\\xe0\\0", b"\\0\\0\\xe0\\1")
+open(".git/index", "wb").write(index + hashlib.sha1(index).digest())"""
+
 # What the user has set up, what the sandbox does, and what the user runs afterwards.
 ROUTES = {
     "hook": ("", HOOK.format(".git/hooks/pre-commit"), COMMIT),
@@ -113,6 +117,11 @@ ROUTES = {
         STATUS,
     ),
     "nested and added": ("", f"{NESTED.format('a/b/c')}; git add a/b/c", STATUS),
+    "nested with a forged mode": (
+        "",
+        f"{NESTED.format('a/b')}; git add a/b; python3 -c '{FORGE}'",
+        STATUS,
+    ),
     "nested twice": (
         "",
         f"git init -q a/b; cd a/b; {NESTED.format('c/d')}; git add c/d; git commit -qm x; cd ../..; git add a/b",

@@ -237,6 +237,21 @@ def test_an_upgrade_passes(sandbox, serve):
     assert connection.recv(5) == b"frame"
 
 
+@pytest.mark.parametrize("missing", [0, 1])
+def test_a_large_download_is_whole_or_fails(scene, serve, missing):
+    data = random.Random(2).randbytes(9 << 20)
+
+    def download(connection):
+        read_head(connection)
+        head = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (len(data) + missing)
+        connection.sendall(head + data)
+
+    url = f"http://a.test:{serve(download, HOST_A).port}/"
+    done = scene.inside(f"{CURL} {url} {url} > got", "--allow-host", "a.test", status=None)
+    assert bool(done.returncode) == bool(missing)
+    assert missing or (scene.project / "got").read_bytes() == data * 2
+
+
 @pytest.mark.parametrize("framing", ["", "-H 'Transfer-Encoding: chunked'"])
 def test_uploads_pass(scene, serve, framing):
     def count(connection):

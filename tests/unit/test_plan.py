@@ -13,7 +13,7 @@ HOST = Host("/opt/u", "/opt/u/.config/flar", "/opt/state", "/", 1000, {"TERM": "
 # `bwrap --help` of 0.6.1, less what flar has no use for.
 IN_0_6_1 = """--unshare-user --unshare-pid --unshare-ipc --unshare-uts --unshare-net --unshare-cgroup-try
     --uid --gid --cap-drop --die-with-parent --new-session --bind --ro-bind --ro-bind-data --symlink
-    --tmpfs --proc --dev --remount-ro --setenv --chdir"""
+    --tmpfs --proc --dev --remount-ro --setenv --chdir --perms --file"""
 
 
 def plan(*parts, host=HOST, **policy):
@@ -56,10 +56,11 @@ def test_the_same_facts_give_the_same_plan():
 
 def test_only_options_of_the_oldest_supported_bubblewrap_are_used():
     hidden = Part(
-        restrictions=(fresh("blank", "/opt/u/p/x", ""),), mounts=(same("ro", "/opt", ""),)
+        restrictions=(fresh("blank", "/opt/u/p/x", ""),),
+        mounts=(same("ro", "/opt", ""), same("ro", "/etc/hosts", "")),
     )
     words = arguments.options(
-        plan(hidden, host=HOST._replace(uid=0), userns=True), set(), True, lambda: 7
+        plan(hidden, host=HOST._replace(uid=0), userns=True), set(), True, lambda _: 7
     )
     assert {word for word in words if word.startswith("--")} <= set(IN_0_6_1.split())
 

@@ -23,6 +23,7 @@ _HANDLE = os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC
 _FOLDER = _HANDLE | os.O_DIRECTORY
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC
 _MAX_LINKS = 40
+_MAX_HELD = 64
 
 
 class TooLargeError(OSError):
@@ -69,6 +70,12 @@ class Tree:
         With `linked_top`, the user may have made the entries directly in this folder links.
         """
         self.fd, self._pry, self._linked_top = fd, pry, linked_top
+        self._held: dict[str, int] | None = None
+
+    def for_bulk_work(self) -> Tree:
+        """Keep the last folders open instead of walking to them for every file."""
+        self._held = {}
+        return self
 
     @classmethod
     def at(cls, path: str, *, pry: bool = False, linked_top: bool = False) -> Tree:
@@ -80,6 +87,7 @@ class Tree:
         return Tree(self._descend(_names(path), create), pry=self._pry)
 
     def close(self) -> None:
+        self._let_go()
         os.close(self.fd)
 
     def __enter__(self) -> Tree:
@@ -92,8 +100,7 @@ class Tree:
 
     def handle(self, path: str) -> int:
         """An `O_PATH` descriptor of the entry itself, whatever its kind."""
-        names = _names(path)
-        flags = self._flags(_HANDLE, len(names) - 1)
+        flags = self._flags(_HANDLE, path.count("/"))
         return self._in_parent(path, lambda fd, name: os.open(name, flags, dir_fd=fd))
 
     def stat(self, path: str) -> os.stat_result | None:
@@ -153,15 +160,15 @@ class Tree:
     # Reading
 
     def open(self, path: str) -> BinaryIO:
-        """A regular file. Checked before it is opened, since opening a FIFO or device acts."""
-        handle = self.handle(path)
+        return open(self._open(path), "rb", buffering=32 * 1024)
+
+    def peek(self, path: str, size: int) -> bytes:
+        """The start of a file."""
+        fd = self._open(path)
         try:
-            if not stat.S_ISREG(os.fstat(handle).st_mode):
-                raise OSError(errno.EINVAL, "not a regular file", path)
-            flags = os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC
-            return open(os.open(by_descriptor(handle), flags), "rb", buffering=32 * 1024)
+            return os.read(fd, size)
         finally:
-            os.close(handle)
+            os.close(fd)
 
     def read(self, path: str, limit: int) -> bytes:
         with self.open(path) as file:
@@ -331,9 +338,19 @@ class Tree:
         return os.open(name, flags, dir_fd=fd)
 
     def _in_parent(self, path: str, act: Callable[[int, str], T], create: bool = False) -> T:
-        *folders, name = _names(path) or ["."]
+        folder, _, name = path.rpartition("/")
         try:
-            fd = self._descend(folders, create)
+            if name in ("", ".", "..") or "\0" in name:
+                *folders, name = _names(path) or ["."]
+                folder = "/".join(folders)
+            if self._held is not None:
+                if folder not in self._held:
+                    if len(self._held) >= _MAX_HELD:
+                        self._let_go()
+                    self._held[folder] = self._descend(_names(folder), create)
+                fd = self._held[folder]
+                return self._attempt(fd, lambda: act(fd, name))
+            fd = self._descend(_names(folder), create)
             try:
                 return self._attempt(fd, lambda: act(fd, name))
             finally:
@@ -341,6 +358,20 @@ class Tree:
         except OSError as error:
             error.filename = path
             raise
+
+    def _let_go(self) -> None:
+        while self._held:
+            os.close(self._held.popitem()[1])
+
+    def _open(self, path: str) -> int:
+        """A regular file. Checked before it is opened, since opening a FIFO or device acts."""
+        handle = self.handle(path)
+        try:
+            if not stat.S_ISREG(os.fstat(handle).st_mode):
+                raise OSError(errno.EINVAL, "not a regular file", path)
+            return os.open(by_descriptor(handle), os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC)
+        finally:
+            os.close(handle)
 
     def _create(self, path: str, mode: int) -> int:
         return self._in_parent(

@@ -31,8 +31,8 @@ from flar.app.terminal import StandardTerminal, printable
 from flar.domain.ports import Decoys, History, Keyring
 from flar.domain.workspace import Host
 
-# dependency-injector loads these, if it can, for integrations that flar does not use.
-with unimportable("pydantic", "pydantic_settings", "yaml"):
+# dependency-injector and its asyncio load these, if they can, for features that flar does not use.
+with unimportable("pydantic", "pydantic_settings", "yaml", "ssl"):
     from dependency_injector import containers, providers
 
 

@@ -32,11 +32,11 @@ class Seed:
             action = "refresh" if is_due else "none"
         plan = None
         if action != "none" and dry_run:
-            plan = self._history.plan(profile, workspace, how, titles=True)
+            plan = self._history.plan(profile, workspace, how, detailed=True)
         elif action != "none":
             # A refresh swaps files that a running agent holds open.
             with store.alone() if action == "refresh" else store.in_use(), store.changing():
-                machine = self._seeder.machine(store, profile, workspace, how, titles=True)
+                machine = self._seeder.machine(store, profile, workspace, how, detailed=True)
                 trigger: Callable[[], bool] = (
                     machine.refresh if action == "refresh" else machine.open
                 )

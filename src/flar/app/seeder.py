@@ -25,13 +25,13 @@ class Seeder:
         profile: Profile,
         workspace: Workspace,
         how: Transcripts | None,
-        titles: bool = False,
+        detailed: bool = False,
     ) -> SeedState:
         """Make it with the store's `changing` lock held: another run may just have seeded."""
 
         def fork() -> None:
             history = self._history()
-            plan = history.plan(profile, workspace, how, titles)
+            plan = history.plan(profile, workspace, how, detailed)
             with self._progress(profile, plan) as advance:
                 notes = history.fork(profile, workspace, plan, advance)
             for note in notes:

@@ -30,6 +30,9 @@ def select(node: Any, path: str) -> list[Any]:
 
 
 def strings(node: Any, path: str) -> list[str]:
+    if "." not in path and "*" not in path:
+        value = node.get(path) if isinstance(node, dict) else None
+        return [value] if value and isinstance(value, str) else []
     return [value for value in select(node, path) if value and isinstance(value, str)]
 
 

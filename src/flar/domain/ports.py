@@ -86,7 +86,7 @@ class Sharing(Protocol):
 
 class History(Protocol):
     def plan(
-        self, profile: Profile, workspace: Workspace, how: Transcripts | None, titles: bool
+        self, profile: Profile, workspace: Workspace, how: Transcripts | None, detailed: bool
     ) -> SeedPlan: ...
     def fork(
         self, profile: Profile, workspace: Workspace, plan: SeedPlan, advance: Callable[[int], None]

@@ -1,7 +1,5 @@
 """The nested repositories that an index lists. The host's `git status` enters each of them."""
 
-import os
-
 from flar.adapters.host.git import Git
 from flar.adapters.safefs import ROOT
 
@@ -14,28 +12,25 @@ class Indexes:
 
     def __init__(self, git: Git) -> None:
         self._git = git
-        self._seen: dict[str, tuple[object, list[str] | None]] = {}
+        self._seen: dict[str, tuple[object, list[tuple[str, str]] | None]] = {}
 
     def at_launch(self, gitdir: str, common: str, names: list[str]) -> list[str]:
-        """Skips git if no entry has the mode that git writes. `now` catches forged modes."""
-        contents = (ROOT.read_or_none(path, _MAX_INDEX) for path in _files(gitdir, names))
-        if any(_GITLINK_MODE in (content or b"") for content in contents):
-            return self.now(gitdir, common, names) or []
-        return []
+        """git is skipped if no entry has a gitlink's mode. No run leaves a forged mode behind."""
+        stamp = _stamps(gitdir, names)
+        contents = (ROOT.read_or_none(path, _MAX_INDEX) for path, _ in stamp)
+        if not any(_GITLINK_MODE in (content or b"") for content in contents):
+            self._seen[gitdir] = (stamp, [])
+        return [path for _, path in self.now(gitdir, common, names) or ()]
 
-    def now(self, gitdir: str, common: str, names: list[str]) -> list[str] | None:
-        """None if git cannot read the index."""
-        stamp = [(path, _stamp(ROOT.stat(path))) for path in _files(gitdir, names)]
+    def now(self, gitdir: str, common: str, names: list[str]) -> list[tuple[str, str]] | None:
+        """Mode and path of each. None if git cannot read the index."""
+        stamp = _stamps(gitdir, names)
         if gitdir not in self._seen or self._seen[gitdir][0] != stamp:
             self._seen[gitdir] = (stamp, self._git.gitlinks(gitdir, common) if stamp else [])
         return self._seen[gitdir][1]
 
 
-def _files(gitdir: str, names: list[str]) -> list[str]:
-    return [
-        f"{gitdir}/{name}" for name in names if name == "index" or name.startswith("sharedindex.")
-    ]
-
-
-def _stamp(status: os.stat_result | None) -> object:
-    return status and (status.st_ino, status.st_size, status.st_ctime_ns)
+def _stamps(gitdir: str, names: list[str]) -> list[tuple[str, object]]:
+    paths = [f"{gitdir}/{n}" for n in names if n == "index" or n.startswith("sharedindex.")]
+    found = zip(paths, map(ROOT.stat, paths), strict=True)
+    return [(path, s and (s.st_ino, s.st_size, s.st_ctime_ns)) for path, s in found]

@@ -57,7 +57,8 @@ class Walk:
 
     def run(self) -> None:
         for path in self._scope.user_files:
-            self._config(path, "", 0)
+            if self._scope.guards(self._place(path, "config")):
+                self._config(path, "", 0)
         for checkout in self._scope.outer:
             self._gitdir(checkout.gitdir, checkout.top, 0)
         for top in self._scope.tops:

@@ -62,7 +62,9 @@ class Sweeper:
         found = self._indexes.now(gitdir, common, names)
         if found is None and self._is_final and self._scope.guards(gitdir):
             self._report(Finding(f"{gitdir}/index", "git cannot read it, so it was not checked"))
-        return found or []
+        if any(mode != "160000" for mode, _ in found or ()) and self._scope.guards(gitdir):
+            self._set_aside(f"{gitdir}/index", "was forged; `git reset` makes a new one")
+        return [path for _, path in found or ()]
 
     def _visit(self, path: str, role: Role, via: str) -> None:
         self.visited.append((path, role))

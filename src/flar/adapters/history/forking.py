@@ -26,21 +26,24 @@ class HistoryForks:
         self._host, self._stores = host, stores
 
     def plan(
-        self, profile: Profile, workspace: Workspace, how: Transcripts | None, titles: bool
+        self, profile: Profile, workspace: Workspace, how: Transcripts | None, detailed: bool
     ) -> SeedPlan:
-        """What a first seeding would fork or, for a seeded store, what a refresh would add."""
+        """What a first seeding would fork or, for a seeded store, what a refresh would add.
+
+        Only a `detailed` plan, which is for showing, has titles and counts damaged index lines.
+        """
         store = self._stores.of(profile, workspace)
         record = store.record()
         withheld: Withheld = Counter()
         sources = self._sources(profile, workspace)
-        survey = Survey(profile, workspace, how, withheld, titles)
+        survey = Survey(profile, workspace, how, withheld, detailed)
         found = [session for source in sources for session in survey.sessions(source)]
         present = frozenset(record.sessions if record else ())
         if how and not how.shared and how.slug not in store.names("fork/slugs"):
             present = frozenset()
         sessions = choose(found, present, withheld)
         ids = {session.id for session in sessions}
-        for source in sources:
+        for source in sources if detailed else ():
             with open_source(source) as tree:
                 for index in profile.history.indexes:
                     if index.format == "jsonl":

@@ -13,6 +13,7 @@ from flar.domain.agent import Finder
 
 MAX_LINE = 8 << 20
 _MAX_HEAD_LINES = 200
+_PEEK = 2048
 _CHUNK = 1 << 20
 _OVERLAP = 16 * 1024
 
@@ -55,6 +56,16 @@ def read_head(tree: Tree, finder: Finder, path: str, slug: str) -> Head:
         return next(iter(documents.strings(document, dotted)), "")
 
     return Head(field(finder.id) if finder.id else name, field(finder.folder), field(finder.parent))
+
+
+def is_plainly_foreign(tree: Tree, finder: Finder, path: str, ours: frozenset[str]) -> bool:
+    """A shortcut for most of a large history: another folder is named at the very start."""
+    if finder.format != "jsonl" or finder.head != "{path}":
+        return False
+    key = re.escape(finder.folder.rpartition(".")[2]).encode()
+    start = tree.peek(path, _PEEK).partition(b"\n")[0]
+    folders = re.findall(rb'"%s":\s*"(/[^"\\]*)"' % key, start)
+    return len(folders) == 1 and os.fsdecode(folders[0]) not in ours
 
 
 def captured(tree: Tree, path: str, pattern: str, chunks: int = -1) -> Iterator[str]:

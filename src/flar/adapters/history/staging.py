@@ -26,6 +26,7 @@ class Staging(ExitStack):
         super().__init__()
         self._folder = folder
         self._home = self.enter_context(ROOT.sub(f"{folder}/home", create=True))
+        self._new_files = self.enter_context(self._home.sub("").for_bulk_work())
         self._existing = self.enter_context(ROOT.sub(existing_home)) if existing_home else None
         self._added: list[str] = []
         self._replaced: list[str] = []
@@ -93,7 +94,7 @@ class Staging(ExitStack):
                     folders.append((path, status))
                 else:
                     with suppress(FileExistsError):
-                        tree.copy(path, self._home, path)
+                        tree.copy(path, self._new_files, path)
                     files.append(path)
             for path, status in folders:
                 self._home.set_times(path, status)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from flar.adapters.history import indexes
-from flar.adapters.history.heads import Head, captured, filled, read_head
+from flar.adapters.history.heads import Head, captured, filled, is_plainly_foreign, read_head
 from flar.adapters.history.sharing import is_neighbour, own_entries
 from flar.adapters.safefs import TooLargeError, Tree, check_size, kind_of
 from flar.domain.agent import Finder, Profile
@@ -16,7 +16,7 @@ _TITLE_LENGTH = 120
 
 
 def open_source(source: Source) -> Tree:
-    return Tree.at(source.path, linked_top=source.trusted)
+    return Tree.at(source.path, linked_top=source.trusted).for_bulk_work()
 
 
 def files_of(tree: Tree, entry: str) -> Iterator[tuple[str, os.stat_result]]:
@@ -57,6 +57,8 @@ class Survey:
 
     def _found(self, tree: Tree, source: Source, finder: Finder, path: str) -> Session | Reason:
         try:
+            if self._how is None and is_plainly_foreign(tree, finder, path, self._workspace.names):
+                return "other_project"
             head = read_head(tree, finder, path, self._slug)
             if reason := self._refusal(head):
                 return reason

@@ -11,9 +11,11 @@ from flar.adapters.host.checkouts import Checkout, enclosing_checkout
 from flar.adapters.host.programs import for_the_host
 from flar.adapters.safefs import ROOT, by_descriptor
 from flar.domain.errors import UsageError
-from flar.domain.gitconfig import Entry
+from flar.domain.gitconfig import Entry, is_include
+from flar.domain.paths import absolute
 from flar.domain.workspace import Host, Workspace
 
+S_IFMT, S_IFGITLINK = 0o170000, 0o160000
 _TIMEOUT_SECONDS = 20
 _OWN_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")
 
@@ -49,7 +51,9 @@ class Git:
         for scope, origin, entry in zip(fields, fields, fields, strict=False):
             if scope in ("system", "global"):
                 entries.append(_entry(entry))
-                files.append(origin.removeprefix("file:"))
+                files.append(file := origin.removeprefix("file:"))
+                if is_include(entries[-1][0]):
+                    files.append(absolute(entries[-1][1], os.path.dirname(file), self._host.home))
         defaults = (f"{self._host.home}/.gitconfig", f"{self.config_home}/git/config")
         return UserConfig(tuple(entries), tuple(dict.fromkeys((*files, *defaults))))
 
@@ -67,15 +71,15 @@ class Git:
             self._parsed[config] = None if listing is None else list(map(_entry, listing))
         return self._parsed[config]
 
-    def gitlinks(self, gitdir: str, common: str) -> list[str] | None:
-        """The nested repositories in an index. None if git cannot read it."""
+    def gitlinks(self, gitdir: str, common: str) -> list[tuple[str, str]] | None:
+        """The mode and path of each nested repository in an index. None if git cannot read it."""
         with _neutral_gitdir(gitdir, common) as (neutral, fds):
             listing = self._run([f"--git-dir={neutral}", "ls-files", "-z", "--stage"], fds=fds)
         if listing is None:
             return None
-        return [
-            line.partition("\t")[2] for line in listing if int(line.split()[0], 8) >> 12 & 15 == 14
-        ]
+        unusual = (line for line in listing if not line.startswith(("100644 ", "100755 ")))
+        entries = ((line.split()[0], line.partition("\t")[2]) for line in unusual)
+        return [(mode, path) for mode, path in entries if int(mode, 8) & S_IFMT == S_IFGITLINK]
 
     def would_show(self, path: str) -> bool:
         """Whether `git status` would list a change to this file."""

@@ -3,7 +3,7 @@
 import h11
 from trio.socket import SocketType
 
-from flar.adapters.network.relay import send_all
+from flar.adapters.network.relay import pass_exactly, send_all
 
 MAX_HEAD = 64 * 1024
 _BODY_READ = 512 * 1024
@@ -35,6 +35,15 @@ class Peer:
         if isinstance(event, h11.EndOfMessage):
             keeps_trailers = to.http.their_http_version != b"1.0"
             await to.send(event if keeps_trailers else h11.EndOfMessage())
+
+    async def pass_large_body(self, to: "Peer", length: int) -> None:
+        """By `splice`. h11 never sees it come in, so this connection cannot be used again."""
+        buffered = self.http.trailing_data[0][:length]
+        await to.send(h11.Data(data=buffered))
+        if rest := length - len(buffered):
+            to.http.send_with_data_passthrough(h11.Data(data=range(rest)))  # type: ignore[arg-type]
+            await pass_exactly(self.socket, to.socket, rest)
+        await to.send(h11.EndOfMessage())
 
     @property
     def is_reusable(self) -> bool:

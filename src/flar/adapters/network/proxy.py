@@ -16,6 +16,7 @@ from flar.domain.egress import Egress, normal_name
 
 _IDLE_SECONDS = 300
 _LINGER_SECONDS = 2
+_LARGE_BODY = range(4 << 20, 1 << 60)
 _HOP_BY_HOP = (
     b"connection",
     b"keep-alive",
@@ -128,20 +129,23 @@ class _Conversation:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(upload)
             try:
-                await self._download(server)
+                await self._download(server, request.method)
             except (h11.ProtocolError, OSError):
                 failure = _AnswerError(502, f"{self._destination[0]} sent no valid answer")
             nursery.cancel_scope.cancel()
         if failure:
             raise failure
 
-    async def _download(self, server: Peer) -> None:
+    async def _download(self, server: Peer, method: bytes) -> None:
         while isinstance(head := await server.next(), h11.InformationalResponse | h11.Response):
             headers = _forwarded(head)
             await self._client.send(
                 type(head)(status_code=head.status_code, reason=head.reason, headers=headers)
             )
-            if isinstance(head, h11.Response):
+            length = next((int(v) for k, v in headers if k.lower() == b"content-length"), 0)
+            if length in _LARGE_BODY and method == b"GET" and head.status_code in (200, 206):
+                await server.pass_large_body(self._client, length)
+            elif isinstance(head, h11.Response):
                 await server.pass_body(self._client)
             if isinstance(head, h11.Response) or head.status_code == 101:
                 return

@@ -4,6 +4,7 @@ import fcntl
 import os
 import socket
 import struct
+import sys
 from contextlib import suppress
 
 import trio
@@ -74,22 +75,32 @@ async def send_all(connection: SocketType, data: bytes) -> None:
         left = left[await connection.send(left) :]
 
 
-async def _pump(source: SocketType, sink: SocketType) -> bool:
-    """True at the source's end. False if the sink went away: what it sent before may still be
-    read by the other direction. Raises OSError if the source broke.
+async def pass_exactly(source: SocketType, sink: SocketType, size: int) -> None:
+    if not await _pump(source, sink, size):
+        raise BrokenPipeError
+
+
+async def _pump(source: SocketType, sink: SocketType, size: int | None = None) -> bool:
+    """True at the source's end, or after `size` bytes. Raises OSError if the source broke.
+
+    False if the sink went away: what it sent before may still be read by the other direction.
     """
     source_fd, sink_fd = source.fileno(), sink.fileno()
+    left = sys.maxsize if size is None else size
     while True:
         await trio.lowlevel.wait_readable(source_fd)
         pipe, held = _PIPES.take(), 0
         try:
             for _ in range(_ROUNDS_PER_TURN):
                 try:
-                    held = os.splice(source_fd, pipe[1], _PIPE_SIZE, flags=_FLAGS)
+                    held = os.splice(source_fd, pipe[1], min(left, _PIPE_SIZE), flags=_FLAGS)
                 except BlockingIOError:
                     break
+                if not held and size is not None:
+                    raise ConnectionAbortedError
                 if not held:
                     return True
+                left -= held
                 while held:
                     try:
                         held -= os.splice(pipe[0], sink_fd, held, flags=_FLAGS)
@@ -97,5 +108,7 @@ async def _pump(source: SocketType, sink: SocketType) -> bool:
                         await trio.lowlevel.wait_writable(sink_fd)
                     except OSError:
                         return False
+                if not left:
+                    return True
         finally:
             _PIPES.give_back(pipe, is_empty=not held)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from flar.adapters.host.programs import for_the_host
 from flar.adapters.safefs import Tree, by_descriptor
 from flar.adapters.sandbox.mountpoints import MountPoints
-from flar.adapters.sandbox.namespaces import Namespace, listen_inside, lock_inside
+from flar.adapters.sandbox.namespaces import Namespace, listen_inside, lock_inside, reap_helpers
 from flar.adapters.sandbox.sentry import Sentry, end_sandbox, readable
 from flar.adapters.sandbox.signals import SignalRelay
 from flar.adapters.sandbox.spawning import Spawned
@@ -81,6 +81,7 @@ class Bubblewrap:
             stack.callback(end_sandbox, init)
             relay.start(agent, agent_pidfd)
             spawned.let_go()
+            reap_helpers()
             if readable([services.ended, *sockets], _TRIO_DELAY_SECONDS) != [services.ended]:
                 self._serve(services)
             status = os.waitstatus_to_exitcode(os.waitpid(spawned.monitor, 0)[1])

@@ -17,6 +17,16 @@ _BACKLOG = 4096
 _FDS_PER_MESSAGE = 200
 
 
+# Tearing a forked Python down takes a millisecond that the agent need not wait for.
+_ENDING: list[int] = []
+
+
+def reap_helpers() -> None:
+    while _ENDING:
+        with suppress(ChildProcessError):
+            os.waitpid(_ENDING.pop(), 0)
+
+
 class Namespace:
     def __init__(self, pid: int, kind: str) -> None:
         self._fd = os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY | os.O_CLOEXEC)
@@ -35,7 +45,8 @@ class Namespace:
                 fds += received
                 if message != b"more":
                     break
-        os.waitpid(child, 0)
+        reap_helpers()
+        _ENDING.append(child)
         for fd in fds:
             os.set_inheritable(fd, False)
         if message != b"done":

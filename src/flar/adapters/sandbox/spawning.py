@@ -8,11 +8,13 @@ import struct
 from collections.abc import Sequence
 from contextlib import suppress
 
+from flar.adapters.safefs import ROOT
 from flar.adapters.sandbox import arguments, seccomp
 from flar.domain.errors import NoSandboxError
 from flar.domain.plan import Plan
 
 _DOOR, _STDERR, _OPTIONS, _FILTER = 3, 4, 5, 6
+_MAX_COPY = 256 * 1024
 # Reports that the sandbox stands, and waits. If flar dies instead of answering, nothing starts.
 _WAIT_AT_DOOR = (
     'exec 2>&4 4>&-; echo >&3 && read -r flar_door <&3 || exit 125; exec 3>&-; exec "$@"'
@@ -46,13 +48,16 @@ class Spawned:
         handed[_FILTER] = _in_memory(seccomp.program(os.uname().machine, plan.userns))
         handed[_OPTIONS] = -1
 
-        def empty_fd() -> int:
-            handed[number := max(handed) + 1] = _in_memory(b"")
+        def hand_over(path: str) -> int | None:
+            content = ROOT.read_or_none(path, _MAX_COPY) if path else b""
+            if content is None or os.access(path, os.X_OK):
+                return None
+            handed[number := max(handed) + 1] = _in_memory(content)
             return number
 
         # Options go by descriptor, so that no variable's value shows in a command line.
         words = [
-            *arguments.options(plan, links_made, new_session, empty_fd),
+            *arguments.options(plan, links_made, new_session, hand_over),
             "--seccomp",
             str(_FILTER),
         ]
