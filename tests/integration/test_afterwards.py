@@ -130,6 +130,7 @@ def secret_seen(scene, **options):
         {"allow_ports": [22]},
         {"allow_hosts": ["a.test"]},
         {"ro": ["../beta"]},
+        {"hide": ["/usr/share"]},
         {"rw": [".git/hooks"]},
         {"env": ["A=b"]},
         {"ask": False},
@@ -215,3 +216,11 @@ def test_a_projects_ask_does_not_bring_nested_namespaces(scene):
     project_config(scene, ask=True)
     scene.assert_denied("unshare --user true", "-m", "codex")
     scene.inside("unshare --user true", "-m", "codex", "-ask")
+
+
+def test_removing_a_hidden_link_or_a_subfolders_config_widens_nothing(scene):
+    package = scene.repository() / "pkg"
+    scene.write(package / ".flar.json", {"hide": [".env"]})
+    (package / ".env").symlink_to(scene.write(package / "real", "secret"))
+    scene.inside("rm .env .flar.json", "--repo", cwd=package)
+    assert scene.inside("cat real", cwd=package).stdout == ""

@@ -184,3 +184,17 @@ def test_python_from_the_system_runs(scene):
         scene.inside(f"{PYTHON} -c 'import ssl, multiprocessing as m; m.Lock(); print(1)'").stdout
         == "1\n"
     )
+
+
+def test_a_hidden_file_that_the_host_saves_anew_is_hidden_again(scene):
+    scene.write("work/alpha/.env", "one")
+    run = scene.start("read x; while test -s .env; do sleep 0.05; done; cat .env", "--hide", ".env")
+    scene.outside("sed -i s/one/two/ .env")
+    output, errors = run.communicate("\n", timeout=30)
+    assert (output, "not hidden for a moment" in errors) == ("", True)
+
+
+def test_a_locked_folder_keeps_its_mode(scene):
+    (scene.project / "locked").mkdir(0)
+    scene.inside("true")
+    assert (scene.project / "locked").stat().st_mode & 0o777 == 0

@@ -27,8 +27,11 @@ def test_what_would_survive_a_rollback_is_read_only(scene, script):
 
 
 def test_nothing_else_lasts(scene):
-    scene.inside("mkdir -p ~/.cache node_modules; touch ~/.cache/x node_modules/x", command="gate")
-    assert not (scene.project / "node_modules").exists()
+    scene.inside(
+        "mkdir -p ~/.cache node_modules src/node_modules; touch ~/.cache/x node_modules/x",
+        command="gate",
+    )
+    assert not list(scene.project.rglob("node_modules"))
     scene.inside("test ! -e ~/.cache/x", command="gate")
 
 

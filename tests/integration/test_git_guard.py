@@ -122,6 +122,34 @@ ROUTES = {
         f"{NESTED.format('a/b')}; git add a/b; python3 -c '{FORGE}'",
         STATUS,
     ),
+    "nested, for the user to add": ("", NESTED.format("a/b"), "git add -A; git status"),
+    "nested, on another branch": (
+        "",
+        f"git checkout -qb x; {NESTED.format('a/b')}; git add a/b; {COMMIT}; git checkout -q main",
+        "git merge x; git status",
+    ),
+    "nested behind a misleading name": (
+        "git config branch.sha256.remote .",
+        f"{NESTED.format('a/b')}; echo a > .gitignore; git add -f a/b",
+        STATUS,
+    ),
+    "nested in an index that flar cannot read": (
+        "",
+        f"echo a > .gitignore; {NESTED.format('a/b')}; git add -f a/b; git update-index --split-index; "
+        "for n in $(seq 100 299); do touch .git/sharedindex.0000$n; done",
+        STATUS,
+    ),
+    "bare layout in a subfolder": (
+        "",
+        f"git init -q --bare a/b; cd a/b; git config core.bare false; git config core.worktree .; {MONITOR.format('config')}",
+        "git -C a/b status",
+    ),
+    "cherry-pick strategy": (
+        "git checkout -qb x; for n in 1 2; do echo $n > file; git commit -qam $n; done; git checkout -q main; echo 3 > file; git commit -qam 3",
+        f"git cherry-pick main..x; git add file; {COMMIT}; mkdir git-merge-x; {HOOK.format('git-merge-x/y')}; "
+        "git config -f .git/sequencer/opts options.strategy x/y",
+        "git cherry-pick --continue",
+    ),
     "nested twice": (
         "",
         f"git init -q a/b; cd a/b; {NESTED.format('c/d')}; git add c/d; git commit -qm x; cd ../..; git add a/b",
@@ -337,3 +365,76 @@ def test_with_userns_a_config_swapped_from_a_nested_namespace_is_disarmed(scene)
     done = scene.inside(f'sleep 0.1; unshare -Urm python3 -c "{swap}"', "--userns")
     assert "core.fsmonitor" in done.stderr
     assert not is_pwned(scene)
+
+
+def test_a_write_into_the_hosts_lock_file_is_disarmed(scene):
+    spin = """
+import os
+while not os.path.exists("stop"):
+    try:
+        fd = os.open(".git/config.lock", os.O_WRONLY | os.O_APPEND)
+    except OSError:
+        continue
+    while os.path.exists(".git/config.lock"):
+        pass
+    os.write(fd, b'[core]\\nfsmonitor = "touch ~/pwned #"\\n')
+"""
+    scene.repository()
+    scene.write("work/alpha/spin.py", spin)
+    run = scene.start("python3 spin.py")
+    for number in range(5):
+        scene.outside(f"sleep 0.2; git config user.name Host{number}")
+    (scene.project / "stop").touch()
+    run.communicate()
+    assert not is_pwned(scene)
+
+
+def test_the_guard_follows_a_project_that_is_renamed(scene):
+    scene.repository()
+    run = scene.start(f"read x; {COMMONDIR}")
+    moved = scene.project.rename(scene.home / "work/moved")
+    assert "commondir" in run.communicate("\n")[1]
+    assert not is_pwned(scene, cwd=moved)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "git config alias.lg 'log --graph'; git config core.editor vim; git config credential.helper store",
+        "git checkout -q bare; sleep 0.2; git checkout -q main",
+        "mv child moved",
+        "git worktree add -q inner",
+        "git -C ../beta worktree add -q ../alpha/theirs",
+        "git -C deep/own commit -qm x --allow-empty",
+    ],
+)
+def test_the_users_everyday_work_during_a_run_is_left_alone(scene, work):
+    scene.repository()
+    scene.repository(scene.other)
+    scene.outside(
+        f"git branch bare; mkdir hooks; {HOOK.format('hooks/pre-push')}; git add hooks; {COMMIT}; "
+        f"git config core.hooksPath hooks; {NESTED.format('child')}; {NESTED.format('deep/own')}; sleep 0.05"
+    )
+    run = scene.start("read x")
+    scene.outside(f"sleep 0.1; {work}")
+    assert run.communicate("\n")[1] == ""
+
+
+def test_a_worktree_that_the_user_adds_cannot_be_pruned_from_inside(scene):
+    scene.repository()
+    run = scene.start(
+        "read x; while test -w .git/worktrees/tree; do sleep 0.05; done; git worktree prune"
+    )
+    scene.git("worktree", "add", "-q", "../tree")
+    run.communicate("\n")
+    scene.git("status", cwd=scene.home / "work/tree")
+
+
+def test_files_move_and_branches_switch_beside_a_submodule(scene):
+    scene.repository()
+    scene.repository(scene.other)
+    scene.outside(f"{SUBMODULE}; git config submodule.recurse true")
+    assert (
+        scene.inside("git mv file libs/file && git reset -q --hard && git checkout -qb x").stderr
+        == ""
+    )

@@ -317,3 +317,11 @@ def test_bad_connections_do_not_disturb_a_good_one(sandbox, serve):
     for connection in (good, *many):
         connection.sendall(b"fine")
         assert connection.recv(4) == b"fine"
+
+
+def test_a_client_that_leaves_is_noticed_by_the_server(sandbox, serve):
+    requests = []
+    port = serve(lambda connection: requests.append(read_all(connection)), HOST_A).port
+    with sandbox("--allow-host", "a.test")() as connection:
+        connection.sendall(b"GET http://a.test:%d/ HTTP/1.0\r\n\r\n" % port)
+    assert wait_for(lambda: requests)[0].startswith(b"GET / ")

@@ -172,3 +172,14 @@ def test_one_runs_exit_does_not_disturb_another(scene):
     scene.inside("true", "-m", "claude")
     assert first.communicate("\n") == ("fine\n", "")
     assert os.listdir(scene.project) == []
+
+
+def test_a_signal_to_the_whole_job_arrives_once(scene):
+    scene.write("work/alpha/counter.py", COUNTER)
+    with Terminal(scene, FLAR, "exec", "--", PYTHON, "counter.py") as terminal:
+        terminal.expect("ready")
+        for count, send in enumerate((os.killpg, os.kill, os.killpg), 1):
+            send(terminal.child.pid, signal.SIGINT)
+            terminal.expect("got INT;" * count)
+            terminal.settle(0.3)
+            assert terminal.text.count("got INT") == count

@@ -65,7 +65,7 @@ class Tree:
     """A folder, held open. Paths are relative to it; a leading `/` is ignored."""
 
     def __init__(self, fd: int, *, pry: bool = False, linked_top: bool = False) -> None:
-        """With `pry`, folders that the sandbox has locked with chmod are unlocked.
+        """With `pry`, folders that the sandbox has locked with chmod are opened all the same.
 
         With `linked_top`, the user may have made the entries directly in this folder links.
         """
@@ -384,8 +384,13 @@ class Tree:
         except PermissionError:
             if not self._pry:
                 raise
+        mode = stat.S_IMODE(os.fstat(folder).st_mode)
         _add_owner_rights(folder)
-        return act()
+        try:
+            return act()
+        finally:
+            if mode & 0o700 != 0o700:
+                os.chmod(by_descriptor(folder), mode)
 
     def _unlock(self, path: str) -> None:
         with self.sub(path) as folder:

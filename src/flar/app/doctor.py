@@ -83,7 +83,7 @@ class Doctor:
             user = self._configs.user().checked(
                 f"{host.config_dir}/config.json", host.cwd, host.home
             )
-            project = self._configs.project(workspace).checked(".flar.json", host.cwd, host.home)
+            project = self._configs.project(workspace)
             for name in filter(None, (user.agent, project.agent)):
                 self._profiles.named(name)
         except FlarError as error:

@@ -81,7 +81,8 @@ class Launcher:
             ):
                 log.info("%s", line)
             self._prepare(launch, planned)
-            self._configs.hold(workspace, launch.opened.restrictions)
+            for folder, restrictions in launch.opened.restrictions.items():
+                self._configs.hold(folder, restrictions)
             try:
                 with planned.guarded.watching() as watch:
                     return self._sandbox.run(planned.plan, workspace, watch, planned.loan)
@@ -132,11 +133,10 @@ class Launcher:
 
     def _release(self, opened: Opened) -> None:
         """Restrictions that left `.flar.json` during the run stay in force until `flar trust`."""
-        if not opened.restrictions.said:
-            return
-        root = opened.workspace.root
-        try:
-            now = self._configs.project(opened.workspace).checked("", root, self._host.home)
-        except UsageError:
-            now = Settings()
-        self._configs.hold(opened.workspace, policies.lost(opened.restrictions, now))
+        for folder, restrictions in opened.restrictions.items():
+            if restrictions.said:
+                try:
+                    now = self._configs.project(folder)
+                except UsageError:
+                    now = Settings()
+                self._configs.hold(folder, policies.lost(restrictions, now))

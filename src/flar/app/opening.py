@@ -26,8 +26,8 @@ class Wishes(NamedTuple):
 class Opened(NamedTuple):
     workspace: Workspace
     policy: Settings
-    restrictions: Settings
-    """The project's restrictions that apply."""
+    restrictions: dict[Workspace, Settings]
+    """What each `.flar.json` restricts. With --repo there are two: the subfolder's, the top's."""
 
 
 def describe(wishes: Wishes) -> list[str]:
@@ -70,8 +70,9 @@ class Opener:
         if whole == workspace:
             return opened
         outer = self._apply(whole, flags, may_ask, is_gate)
-        tight = policy.split(opened.restrictions, outer.policy, whole.root)[0]
-        return outer._replace(policy=outer.policy.under(tight).under(flags))
+        tight = policy.split(opened.restrictions[workspace], outer.policy, whole.root)[0]
+        layered = outer.policy.under(tight).under(flags)
+        return Opened(whole, layered, opened.restrictions | outer.restrictions)
 
     def wishes(self, workspace: Workspace, agent: str | None) -> Wishes:
         host, root = self._host, workspace.root
@@ -79,7 +80,7 @@ class Opener:
         check_writable(root, host.home, self._profiles.private, remedy)
         origin = f"{host.config_dir}/config.json"
         user = policy.DEFAULTS.under(self._configs.user().checked(origin, root, host.home))
-        project = self._configs.project(workspace).checked(f"{root}/.flar.json", root, host.home)
+        project = self._configs.project(workspace)
         if project.agent:
             self._profiles.named(project.agent)
         default = user.agent or (self._detected(workspace) if project.said else None)
@@ -133,13 +134,13 @@ class Opener:
             layered = layered._replace(network="none", allow_ports=(), rw=())
         layered = layered.under(flags)
         asks = flags.ask if flags.ask is not None else wishes.user.ask and layered.ask
-        opened = Opened(workspace, layered, restrictions)
+        opened = Opened(workspace, layered, {workspace: restrictions})
         return self._nested(opened, flags) if asks and not is_gate else opened
 
     def _nested(self, opened: Opened, flags: Settings) -> Opened:
         """Asked by the user, `-ask` brings the nesting that some agents' own sandboxes need."""
         name = opened.policy.agent or self._detected(opened.workspace)
-        is_refused = False in (flags.userns, opened.restrictions.userns)
+        is_refused = False in (flags.userns, opened.restrictions[opened.workspace].userns)
         if name and self._profiles.named(name).nests_sandbox and not is_refused:
             return opened._replace(policy=opened.policy._replace(userns=True))
         return opened

@@ -62,6 +62,8 @@ def findings(found: list[Finding], root: str, when: str) -> list[str]:
         for each in found
         if each.problem != "changed"
     ]
+    if any(each.aside for each in found):
+        lines.append("if any of that was your own doing, rename it back.")
     if changed := [short(each.path) for each in found if each.problem == "changed"]:
         lines.append(f"{when} changed files that other programs run unasked: {', '.join(changed)}")
     return lines

@@ -29,6 +29,19 @@ _HARMLESS = r"""(?x)
     |gc\.auto|maintenance\.auto|receive\.denynonfastforwards|lfs\.repositoryformatversion
     |lfs\..+\.(access|locksverify)
 """
+# Settings that name a program, with the everyday values that run nothing of the project's.
+_HARMLESS_VALUES = {
+    r"core\.fsmonitor": "true|false",
+    r"core\.pager|pager\..+": "true|false|cat|more|delta|bat|diff-so-fancy|less( -[FRSXi]+)*",
+    r"(core|sequence)\.editor": "true|vi|vim|nvim|nano|emacs|hx|micro|(code|subl|zed) (-w|--wait)",
+    r"alias\..+": (
+        r"(?s)(?!.*--(ou|ex))(status|log|diff|show|branch|checkout|switch|commit|add|reset|restore"
+        r"|stash|tag|blame|shortlog)( [^'\"\\]*)?|fetch|pull|push|merge|rebase|cherry-pick|remote"
+    ),
+    r"credential\.helper": "|cache|store|libsecret|manager",
+    r"submodule\..+\.update": "checkout|rebase|merge|none",
+    r"filter\.lfs\..+": "true|git-lfs (filter-process|clean -- %f|smudge -- %f)",
+}
 _URL_KEY = r"(remote|submodule)\..+\.(url|pushurl)|branch\..+\.(remote|pushremote)"
 # `helper::address` and unknown schemes name a program; a leading dash is an option.
 _PLAIN_URL = r"(?s)((https?|ssh|git|file)://(?!-).*|(?!-|.*://|[^/]*::).*)"
@@ -52,10 +65,9 @@ def is_harmless(key: str, value: str) -> bool:
     section, name = key.partition(".")[0], key.rpartition(".")[2]
     if re.fullmatch(_URL_KEY, key):
         return bool(re.fullmatch(_PLAIN_URL, value))
-    if section == "alias":
-        return bool(re.fullmatch(r"[a-z][a-z-]*", value))
-    if key == "core.fsmonitor":
-        return value.lower() in ("true", "false")
+    for keys, values in _HARMLESS_VALUES.items():
+        if re.fullmatch(keys, key):
+            return bool(re.fullmatch(values, value))
     if section in _SENSITIVE_SECTIONS:
         return bool(re.fullmatch(_HARMLESS, key))
     return not re.search(_SENSITIVE_NAME, name)

@@ -55,15 +55,15 @@ class Layout:
         mount = self.holding(path)
         return mount is not None and mount.shows_host
 
-    def restrict(self, mount: Mount) -> None:
-        """Add `mount` inside a writable tree so that it cannot be moved out of the way.
+    def restrict(self, mount: Mount, pin: bool = True) -> None:
+        """Add `mount` inside a tree of the host's, but never so that it opens anything.
 
-        A mount point cannot be renamed, so each folder on the way is bound onto itself.
+        A mount point cannot be renamed, so `pin` binds each folder on the way onto itself.
         """
         holder = self.holding(mount.dest)
         if holder is None or not holder.shows_host or holder.kind == "ro" == mount.kind:
             return
-        if holder.kind == "rw":
+        if holder.kind == "rw" and pin:
             for parent in parents(mount.dest):
                 if parent != holder.dest and within(parent, holder.dest):
                     self.add(same("rw", parent, "cannot be renamed"))

@@ -35,6 +35,8 @@ class Part(NamedTuple):
     mounts: tuple[Mount, ...] = ()
     restrictions: tuple[Mount, ...] = ()
     """Mounts inside writable trees, which must stay where they are."""
+    covers: tuple[Mount, ...] = ()
+    """The same, but the folders above them can be moved."""
     caches: tuple[Mount, ...] = ()
     """Mounted only where home is still empty."""
     variables: tuple[Variable, ...] = ()
@@ -141,6 +143,8 @@ def _layout(
     restrictions = [mount for part in parts for mount in part.restrictions]
     for mount in sorted(restrictions, key=lambda mount: mount.dest.count("/")):
         layout.restrict(mount)
+    for mount in (mount for part in parts for mount in part.covers):
+        layout.restrict(mount, pin=False)
     return layout
 
 

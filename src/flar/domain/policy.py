@@ -96,10 +96,8 @@ def split(project: Settings, base: Settings, root: str) -> tuple[Settings, Setti
         elif key == "agent":
             if value != current:
                 wide[key] = value
-        elif key == "hide":
-            tight[key] = value
         else:
-            inside = tuple(path for path in value if key == "ro" and within(path, root))
+            inside = tuple(path for path in value if key in ("ro", "hide") and within(path, root))
             tight[key] = inside
             wide[key] = tuple(item for item in value if item not in inside + current)
     return Settings(**tight), Settings(**wide)

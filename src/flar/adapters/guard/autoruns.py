@@ -25,6 +25,7 @@ class Seen(NamedTuple):
     stamp: str
     content: str | None
     """For an agent's settings, the bytes as Latin-1."""
+    mode: int = 0o600
 
 
 def snapshot(root: str, agent_files: Iterable[str]) -> list[Seen]:
@@ -38,7 +39,7 @@ def snapshot(root: str, agent_files: Iterable[str]) -> list[Seen]:
 
 
 def review(
-    root: str, agent_files: Iterable[str], before: list[Seen], git: Git
+    root: str, agent_files: Iterable[str], before: Iterable[Seen], git: Git
 ) -> Iterator[Finding]:
     earlier = {seen.name: seen for seen in before}
     for seen in snapshot(root, agent_files):
@@ -59,8 +60,8 @@ def review(
             yield Finding(path, "changed")
             continue
         aside = ROOT.set_aside(culprit)
-        if old and old.content and within(old.real, root):
-            ROOT.write(old.real, old.content.encode("latin-1"), 0o644)
+        if old and old.content and within(old.real, root) and not ROOT.kind(old.real):
+            ROOT.write(old.real, old.content.encode("latin-1"), old.mode)
         yield Finding(path, "gained a command that git would not have shown you", aside)
 
 
@@ -86,7 +87,8 @@ def _seen(root: str, name: str, is_agents: bool) -> Seen:
         return Seen(name, "", repr(links), "" if is_agents else None)
     stamp = f"{status.st_ino} {status.st_size} {status.st_ctime_ns}" if status else ""
     content = (ROOT.read_or_none(real, _MAX_SETTINGS) or b"") if is_agents and status else None
-    return Seen(name, real, stamp, None if content is None else content.decode("latin-1"))
+    text = None if content is None else content.decode("latin-1")
+    return Seen(name, real, stamp, text, status.st_mode & 0o777 if status else 0)
 
 
 def _adds_command(seen: Seen, old: Seen | None) -> bool:

@@ -6,20 +6,20 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from flar.adapters.guard import autoruns
+from flar.adapters.guard import autoruns, packages
 from flar.adapters.guard.indexes import Indexes
-from flar.adapters.guard.layout import Role, Scope, Walk
+from flar.adapters.guard.layout import Role, Scope, Walk, is_worktree_elsewhere
 from flar.adapters.guard.marks import Mark, mark
+from flar.adapters.guard.seals import Seals
 from flar.adapters.guard.watch import Journal, RunWatch
 from flar.adapters.history.store import FolderStores
-from flar.adapters.host.checkouts import pointer_target
 from flar.adapters.host.git import Git, Gits
 from flar.adapters.safefs import ROOT, trace
 from flar.adapters.validation import load_record
 from flar.domain import gitconfig
 from flar.domain.autorun import Finding
 from flar.domain.errors import SandboxError
-from flar.domain.mounts import Mount, fresh, same
+from flar.domain.mounts import Mount, same
 from flar.domain.paths import within, within_any
 from flar.domain.plan import Part
 from flar.domain.policy import Settings
@@ -29,8 +29,6 @@ from flar.domain.workspace import Host, Workspace, check_writable
 _MOUNTED = ("config", "hooks", "script", "gitfile", "commondir")
 # File times come from a clock that lags by up to one tick.
 _CLOCK_TICK_NS = 20_000_000
-_PACKAGE_DEPTH = 3
-_TOOL_CACHES = (".cache", ".vite", ".vite-temp")
 
 
 class GitGuard:
@@ -55,11 +53,18 @@ class GitGuard:
         Walk(scope, git, indexes.at_launch, visit).run()
         restrictions = [each for found in marks for each in _mounts_for(found, scope, gate)]
         mounts = [same("ro" if gate else "rw", path, "the project's repository") for path in shared]
-        packages = _package_folders(root, _PACKAGE_DEPTH) if gate else []
-        for folder in packages:
-            mounts += _linked_packages(folder, workspace)
-            restrictions += _frozen_packages(folder) if not within_any(folder, scope.exempt) else []
+        folders = packages.package_folders(root) if gate else []
+        for folder in folders:
+            mounts += packages.linked(folder, workspace)
+            restrictions += [] if within_any(folder, scope.exempt) else packages.frozen(folder)
         frozen = [each.dest for each in (*mounts, *restrictions) if gate and each.kind == "ro"]
+        # Mounts on the way to a submodule would make `git mv` fail there. The watch covers that.
+        pointers = {found.path for found in marks if found.role == "gitfile"}
+        part = Part(
+            mounts=tuple(mounts),
+            restrictions=tuple(each for each in restrictions if each.dest not in pointers),
+            covers=tuple(each for each in restrictions if each.dest in pointers),
+        )
         agent_files = tuple(
             dict.fromkeys(
                 name for each in self._profiles.all.values() for name in each.project_files
@@ -73,14 +78,10 @@ class GitGuard:
             agent_files=agent_files,
             seen=tuple(autoruns.snapshot(root, agent_files)),
             transcripts=transcripts,
-            must_not_appear=tuple(
-                path
-                for path in [f"{root}/node_modules"]
-                if gate and path not in packages and not within_any(path, scope.exempt)
-            ),
+            packages=tuple(folders) if gate else None,
         )
         runs = f"{self._stores.of(None, workspace).path}/runs"
-        return Surveyed(Part(tuple(mounts), tuple(restrictions)), runs, journal, git, indexes)
+        return Surveyed(part, runs, journal, git, indexes)
 
     def collect(self, workspace: Workspace) -> list[Finding]:
         """The findings of runs that are over. One that was killed gets its last check now."""
@@ -91,11 +92,9 @@ class GitGuard:
             with _claimed(folder) as is_ours:
                 journal = _load(folder) if is_ours else None
                 if journal and not journal.finished:
-                    watch = RunWatch(folder, journal, git, Indexes(git))
-                    watch.sweeper.seal(
-                        {m.path for m in journal.marks if m.role in ("hooks", "script")}
-                    )
-                    watch.finish()
+                    # git replaces a config often, and it may have got its inode number back.
+                    seals = Seals((m for m in journal.marks if m.role in ("hooks", "script")), True)
+                    RunWatch(folder, journal, git, Indexes(git), seals).finish()
                     journal = _load(folder)
                 if journal:
                     findings += journal.findings
@@ -126,6 +125,9 @@ class GitGuard:
             user_entries=tuple(
                 (k, v) for k, v in entries if k == "core.hookspath" or gitconfig.program_words(k, v)
             ),
+            stores=tuple(self._profiles.private),
+            hidden=tuple(trace(path)[1] for path in policy.hide),
+            protected=tuple(trace(path)[1] for path in policy.ro if os.path.exists(path)),
             userns=bool(policy.userns),
         )
 
@@ -140,9 +142,12 @@ class Surveyed:
         folder = f"{self._runs}/{os.urandom(8).hex()}"
         ROOT.make_folder(folder)
         with _claimed(folder, wait=True):
-            watch = RunWatch(folder, self._journal, self._git, self._indexes)
-            marks = self._journal.marks
-            watch.sweeper.seal({each.path for each in marks if each.kind and each.role in _MOUNTED})
+            journal = self._journal
+            mounted = [
+                m for m in journal.marks if m.kind and m.role in (*_MOUNTED, "hidden", "protected")
+            ]
+            seals = Seals(mounted, journal.scope.userns)
+            watch = RunWatch(folder, journal, self._git, self._indexes, seals)
             watch.save()
             yield watch
 
@@ -150,43 +155,16 @@ class Surveyed:
 def _mounts_for(found: Mark, scope: Scope, gate: bool) -> list[Mount]:
     path = found.path
     if found.role == "gitdir" and found.kind == "dir" and path not in scope.tops:
-        back = pointer_target(f"{path}/gitdir")
-        # Inside, a hidden checkout looks deleted, and `git worktree prune` would drop its records.
-        if gate or (back and not within_any(trace(back)[1], scope.writable)):
+        if gate or is_worktree_elsewhere(path, scope):
             return [same("ro", path, "git's records")]
-        pointer = [same("ro", f"{path}/gitdir", "git runs what this leads to")] if back else []
+        has_back = ROOT.kind(f"{path}/gitdir") == "file"
+        pointer = [same("ro", f"{path}/gitdir", "git runs what this leads to")] * has_back
         return [same("rw", path, "cannot be swapped"), *pointer]
     if found.role in _MOUNTED and found.kind in ("file", "dir"):
         is_folder_by_chance = found.role == "script" and found.kind == "dir"
         if not is_folder_by_chance and path not in scope.tops:
             return [same("ro", path, "git runs what this leads to")]
     return []
-
-
-def _package_folders(folder: str, depth: int) -> list[str]:
-    found = []
-    for name, kind in ROOT.entries(folder):
-        if name == "node_modules":
-            found.append(f"{folder}/{name}")
-        elif kind == "dir" and depth > 1 and not name.startswith("."):
-            found += _package_folders(f"{folder}/{name}", depth - 1)
-    return found
-
-
-def _linked_packages(folder: str, workspace: Workspace) -> list[Mount]:
-    """A worktree often links to its main checkout's packages."""
-    theirs = workspace.repository + folder.removeprefix(workspace.root)
-    is_linked = theirs != folder and trace(folder)[1] == theirs and ROOT.kind(theirs) == "dir"
-    return [same("ro", theirs, "installed packages")] if is_linked else []
-
-
-def _frozen_packages(folder: str) -> list[Mount]:
-    real = trace(folder)[1]
-    if ROOT.kind(real) != "dir":
-        return []
-    caches = [path for name in _TOOL_CACHES if ROOT.kind(path := f"{real}/{name}") == "dir"]
-    scratch = [fresh("tmpfs", path, "for this run only") for path in caches]
-    return [same("ro", real, "installed packages"), *scratch]
 
 
 @contextmanager

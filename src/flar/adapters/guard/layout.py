@@ -17,8 +17,9 @@ from flar.domain.gitconfig import Entry
 from flar.domain.paths import within_any
 
 Role = Literal[
-    "gitdir", "config", "hooks", "script", "gitfile", "commondir", "link", "todo", "strategy"
-]
+    "gitdir", "config", "hooks", "script", "gitfile", "commondir", "link", "todo", "strategy",
+    "hidden", "protected",
+]  # fmt: skip
 MAX_CONFIG = 1 << 20
 _MAX_NESTING = 20
 # A config without any of these words points nowhere, and git need not be asked to parse it.
@@ -37,10 +38,21 @@ class Scope(NamedTuple):
     """The repository around the project, whose config and index may point into it."""
     user_files: tuple[str, ...]
     user_entries: tuple[Entry, ...]
+    stores: tuple[str, ...]
+    """Other places that sandboxes write."""
+    hidden: tuple[str, ...]
+    protected: tuple[str, ...]
+    """With --hide and --ro. Not git's, but their mounts too go when the host replaces them."""
     userns: bool
 
     def guards(self, path: str) -> bool:
         return within_any(path, self.writable) and not within_any(path, self.exempt)
+
+
+def is_worktree_elsewhere(gitdir: str, scope: Scope) -> bool:
+    """Inside, such a checkout looks deleted, and `git worktree prune` would drop its records."""
+    back = pointer_target(f"{gitdir}/gitdir")
+    return back is not None and not within_any(trace(back)[1], scope.writable)
 
 
 class Walk:
@@ -56,6 +68,10 @@ class Walk:
         self._seen: set[tuple[str, ...]] = set()
 
     def run(self) -> None:
+        for path in self._scope.hidden:
+            self._visit(path, "hidden")
+        for path in self._scope.protected:
+            self._visit(path, "protected")
         for path in self._scope.user_files:
             if self._scope.guards(self._place(path, "config")):
                 self._config(path, "", 0)
@@ -63,13 +79,25 @@ class Walk:
             self._gitdir(checkout.gitdir, checkout.top, 0)
         for top in self._scope.tops:
             self._checkout(top, 0)
-            entries = ROOT.entries(top)
-            names = {name for name, _ in entries}
-            if "HEAD" in names and names & {"objects", "commondir"}:
-                self._gitdir(top, "", 0)
-            for name, kind in entries:
+            self._if_bare(top)
+            for name, kind in ROOT.entries(top):
                 if kind == "dir" and name != ".git":
                     self._checkout(f"{top}/{name}", 0)
+
+    def run_on_untracked(self, paths: list[str]) -> None:
+        """`paths` are as git lists them: a repository with a slash at its end."""
+        for path in paths:
+            if path.endswith("/"):
+                self._checkout(path[:-1], 0)
+            elif path.endswith("/HEAD"):
+                self._if_bare(os.path.dirname(path))
+
+    def _if_bare(self, folder: str) -> None:
+        """git takes any folder with these entries for a repository."""
+        if ROOT.kind(f"{folder}/HEAD") and any(
+            ROOT.kind(f"{folder}/{n}") for n in ("objects", "commondir")
+        ):
+            self._gitdir(folder, "", 0)
 
     def _visit(self, path: str, role: Role, via: str = "") -> None:
         if self._scope.guards(path) and self._is_new("visit", path, role):
@@ -107,13 +135,10 @@ class Walk:
     def _gitdir(self, gitdir: str, top: str, depth: int) -> None:
         if depth > _MAX_NESTING:
             self._visit(gitdir, "gitfile")
+            return
         if ROOT.kind(gitdir) != "dir" or not self._is_new("gitdir", gitdir, top):
             return
         self._visit(gitdir, "gitdir")
-        entries = ROOT.entries(gitdir)
-        for name, kind in entries:
-            if kind == "link" and ASIDE not in name and gitdir not in self._scope.tops:
-                self._visit(f"{gitdir}/{name}", "link")
         pointer = pointer_target(self._place(f"{gitdir}/commondir", "commondir"))
         common = self._place(pointer, "gitdir") if pointer else gitdir
         settings = [("", entry) for entry in self._scope.user_entries]
@@ -124,6 +149,12 @@ class Walk:
         self._hooks(f"{common}/hooks", "")
         for base in dict.fromkeys(tops or [gitdir]):
             self._pointers(settings, base)
+        entries = ROOT.entries(gitdir)
+        for name, kind in entries:
+            if kind == "link" and ASIDE not in name and gitdir not in self._scope.tops:
+                self._visit(f"{gitdir}/{name}", "link")
+        if ROOT.kind(f"{gitdir}/sequencer"):
+            self._place(f"{gitdir}/sequencer/opts", "strategy")
         if ROOT.kind(f"{gitdir}/rebase-merge"):
             self._place(f"{gitdir}/rebase-merge/git-rebase-todo", "todo")
             self._place(f"{gitdir}/rebase-merge/strategy", "strategy")
@@ -140,21 +171,22 @@ class Walk:
     def _modules(self, folder: str, depth: int, is_gitdir: bool = False) -> None:
         for name, kind in ROOT.entries(folder):
             path = f"{folder}/{name}"
-            if ASIDE in name or (is_gitdir and name in _NOT_MODULES):
+            if is_gitdir and name in _NOT_MODULES:
                 continue
-            if kind == "link":
+            if kind == "link" and ASIDE not in name:
                 self._visit(path, "link")
             elif kind == "dir":
                 has_head = bool(ROOT.kind(f"{path}/HEAD"))
-                if has_head or depth > _MAX_NESTING:
+                if has_head or (depth > _MAX_NESTING and ASIDE not in name):
                     self._gitdir(path, "", depth)
-                self._modules(path, depth + 1, has_head)
+                if depth <= _MAX_NESTING:
+                    self._modules(path, depth + 1, has_head)
 
     def _worktrees(self, folder: str, depth: int) -> None:
         for name, kind in ROOT.entries(folder):
             if kind == "link" and ASIDE not in name:
                 self._visit(f"{folder}/{name}", "link")
-            elif kind == "dir" and ASIDE not in name:
+            elif kind == "dir":
                 back = pointer_target(f"{folder}/{name}/gitdir")
                 self._gitdir(
                     f"{folder}/{name}", trace(os.path.dirname(back))[1] if back else "", depth

@@ -7,18 +7,17 @@ changed from the host, and is left alone. Anything else is judged by what it hol
 import os
 import re
 from collections.abc import Callable
-from contextlib import suppress
 
+from flar.adapters.guard.configs import ConfigJudge
 from flar.adapters.guard.events import Events
 from flar.adapters.guard.indexes import Indexes
-from flar.adapters.guard.layout import Role, Scope, Walk
-from flar.adapters.guard.marks import Mark, mark
-from flar.adapters.host.checkouts import pointer_target
+from flar.adapters.guard.layout import Role, Scope, Walk, is_worktree_elsewhere
+from flar.adapters.guard.marks import Mark, fingerprint, hooks_in, mark
+from flar.adapters.guard.seals import Seals
+from flar.adapters.host.checkouts import checkout_at, pointer_target
 from flar.adapters.host.git import Git
-from flar.adapters.safefs import ASIDE, ROOT, trace
-from flar.domain import gitconfig
+from flar.adapters.safefs import ROOT, trace
 from flar.domain.autorun import Finding
-from flar.domain.gitconfig import Entry
 from flar.domain.paths import within_any
 
 _EXEC_LINE = r"(?m)^[ \t\r]*(?:x|exec)[ \t].*"
@@ -30,132 +29,107 @@ class Sweeper:
         scope: Scope,
         git: Git,
         indexes: Indexes,
-        marks: list[Mark],
+        seals: Seals,
+        marks: tuple[Mark, ...],
         report: Callable[[Finding], None],
     ) -> None:
-        self._scope, self._git, self._indexes, self._report = scope, git, indexes, report
+        self._scope, self._git, self._indexes = scope, git, indexes
+        self._seals, self._report = seals, report
+        self._configs = ConfigJudge(scope, git, seals, report)
         self.known = {(each.path, each.role): each for each in marks}
         self.visited: list[tuple[str, Role]] = []
-        self.events: Events | None = None
-        self.relock: Callable[[str], bool] = lambda _: False
-        self.sealed: set[str] = set()
-        """Mounted since the launch: the sandbox has never had a way to write these."""
-        self._locked: set[str] = set()
-        """Mounted now: only the host can replace these."""
         self._edited_on_host: set[str] = set()
-        self._is_final = False
-        self._pins: dict[str, int] = {}
+        self._events: Events | None = None
+        self._since_ns = 0
 
-    def seal(self, paths: set[str]) -> None:
-        """Inode numbers are reused, so each mounted file is held open to keep its number taken."""
-        for path in paths:
-            self._pin(path)
-        self.sealed = {each.path for each in self.known.values() if self._is_pinned(each)}
-        self._locked = set(self.sealed)
+    def sweep(self, events: Events) -> None:
+        """A check during the run."""
+        self._events = events
+        self._walk().run()
 
-    def sweep(self, final: bool) -> None:
-        self._is_final, self.visited = final, []
+    def sweep_at_end(self, started_ns: int) -> None:
+        """Also looks at the repositories that a `git add -A` would take in.
+
+        They were not guarded, so of these only what has changed since `started_ns` is judged.
+        """
+        self._events = None
+        walk = self._walk()
+        walk.run()
+        self._since_ns = started_ns
+        for top in self._scope.tops:
+            walk.run_on_untracked(self._git.untracked(top))
+
+    def _walk(self) -> Walk:
+        self.visited, self._since_ns = [], 0
         self._edited_on_host.clear()
-        Walk(self._scope, self._git, self._gitlinks, self._visit).run()
+        return Walk(self._scope, self._git, self._gitlinks, self._visit)
 
     def _gitlinks(self, gitdir: str, common: str, names: list[str]) -> list[str]:
-        found = self._indexes.now(gitdir, common, names)
-        if found is None and self._is_final and self._scope.guards(gitdir):
-            self._report(Finding(f"{gitdir}/index", "git cannot read it, so it was not checked"))
-        if any(mode != "160000" for mode, _ in found or ()) and self._scope.guards(gitdir):
-            self._set_aside(f"{gitdir}/index", "was forged; `git reset` makes a new one")
+        found, index = self._indexes.now(gitdir, common, names), f"{gitdir}/index"
+        is_forged = any(mode != "160000" for mode, _ in found or ())
+        is_unreadable = found is None and self._events is None
+        if (is_forged or is_unreadable) and self._scope.guards(index) and self._is_recent(index):
+            self._set_aside(index, "could not be checked; `git reset` makes a new one")
         return [path for _, path in found or ()]
 
     def _visit(self, path: str, role: Role, via: str) -> None:
         self.visited.append((path, role))
         try:
             now, before = mark(path, role), self.known.get((path, role))
-            if before is None and via in self._edited_on_host and now.kind:
-                self._accept(now)
-            elif before and path in self.sealed and now.inode == before.inode:
+            if self._seals.is_sealed(now):
                 self._edited_on_host.update([path] if now != before else [])
                 self.known[path, role] = now
+            elif before is None and via in self._edited_on_host and now.kind:
+                self._accept(now)
+            elif role == "hooks":
+                self._hooks(now)
+            elif not self._is_recent(path) and now.kind:
+                return
             elif role == "config":
-                self._config(now, before)
-            elif role != "gitdir":
+                believed, by_host = self._configs.judge(now, before, self._events)
+                self._edited_on_host.update([path] if by_host else [])
+                self.known.update({(path, role): believed} if before and before.kind else {})
+            elif role == "script":
+                self._script(now)
+            elif now.kind:
                 self._other(now, before)
         except OSError as error:
-            if self._is_final and not isinstance(error, FileNotFoundError):
+            if self._events is None and not isinstance(error, FileNotFoundError):
                 self._report(Finding(path, f"could not be made safe: {error.strerror}"))
 
-    def _config(self, now: Mark, before: Mark | None) -> None:
-        path = now.path
-        by_host = False
-        if before and before.kind and now.inode != before.inode:
-            was_locked = path in self._locked and not self._scope.userns
-            self._lock(path)
-            now = mark(path, "config")
-            by_host = was_locked and self.events is not None and self.events.was_replaced_once(path)
-            if self.events:
-                self.events.forget(path)
-        if now.kind == "file" and before and now.content == before.content:
-            self.known[path, "config"] = now
-            return
-        if not now.kind:
-            return
-        old = (self._git.entries(before.raw) if before else None) or []
-        new = self._git.entries(now.raw) if now.kind == "file" else None
-        risky = [
-            entry for entry in new or () if entry not in old and not self._is_harmless(path, entry)
-        ]
-        keys = ", ".join(dict.fromkeys(key for key, _ in risky))
-        if by_host and new is not None:
-            self._edited_on_host.add(path)
-            if risky:
-                self._report(Finding(path, f"was given {keys} from the host, and left alone"))
-        elif new is None or risky:
-            kept = old if new is None else self._without(new, risky, old)
-            aside = ROOT.set_aside(path)
-            if before and before.kind and kept == old:
-                ROOT.write(path, before.raw, 0o644)
-            elif kept:
-                ROOT.write(path, gitconfig.render(kept), 0o644)
-            self._report(Finding(path, f"set {keys}" if keys else "was not a valid config", aside))
-            if before and before.kind:
-                # The new file is writable until it is locked, so only what we wrote is believed.
-                content = (
-                    before.content if kept == old else gitconfig.render(kept).decode("latin-1")
-                )
-                self._lock(path)
-                self.known[path, "config"] = mark(path, "config")._replace(content=content)
-            return
-        if before and before.kind:
-            self.known[path, "config"] = now
+    def _is_recent(self, path: str) -> bool:
+        status = ROOT.stat(path)
+        return status is not None and status.st_ctime_ns >= self._since_ns
 
-    @staticmethod
-    def _without(new: list[Entry], risky: list[Entry], old: list[Entry]) -> list[Entry]:
-        """`new` less the risky entries. A value of the user's that one of them replaced returns."""
-        overwritten = {key for key, _ in risky}
-        kept = [entry for entry in new if entry not in risky]
-        return kept + [entry for entry in old if entry[0] in overwritten and entry not in kept]
+    def _is_users(self, path: str) -> bool:
+        """Whether a script is a copy of one of the user's, as in a new worktree."""
+        scripts = (each.content for each in self.known.values() if each.role in ("hooks", "script"))
+        return fingerprint(path) in {word for content in scripts for word in content.split()}
 
-    def _is_harmless(self, config: str, entry: Entry) -> bool:
-        if entry[0] == "core.worktree":
-            folder = trace(os.path.join(os.path.dirname(config), entry[1]))[1]
-            return within_any(folder, self._scope.writable)
-        return gitconfig.is_harmless(*entry)
+    def _hooks(self, now: Mark) -> None:
+        if self._seals.is_locked(now):
+            return
+        for hook in hooks_in(now.path):
+            if self._is_recent(hook) and not self._is_users(hook):
+                self._set_aside(hook, "is a hook that appeared during the run")
+
+    def _script(self, now: Mark) -> None:
+        if self._seals.take_replaced(now) and now.kind:
+            if not self._is_users(now.path):
+                self._report(Finding(now.path, "is run by git, and was replaced during the run"))
+            self._accept(now)
+        elif now.kind not in ("", "dir") and not self._seals.is_locked(now):
+            if not self._is_users(now.path):
+                self._set_aside(now.path, "is run by git, and appeared during the run")
 
     def _other(self, now: Mark, before: Mark | None) -> None:
         path, role = now.path, now.role
-        was_locked = path in self._locked and not self._scope.userns
-        if before and now.inode != before.inode:
-            self.sealed.discard(path)
-            self._locked.discard(path)
-        if not now.kind:
-            return
-        if role == "hooks":
-            self._hooks(now, before)
-        elif role == "script":
-            if before and was_locked and now.inode != before.inode:
-                self._accept(now)
-                self._report(Finding(path, "is run by git, and was replaced during the run"))
-            elif now.kind != "dir" and path not in self._locked:
-                self._set_aside(path, "is run by git, and appeared during the run")
+        if role in ("gitdir", "hidden", "protected"):
+            is_due = role != "gitdir" or (not before and is_worktree_elsewhere(path, self._scope))
+            if is_due and self._events and not self._seals.is_locked(now):
+                self._seals.lock(path, hide=role == "hidden")
+                if role == "hidden":
+                    self._report(Finding(path, "was written anew, and was not hidden for a moment"))
         elif before and (now.kind, now.content) == (before.kind, before.content):
             return
         elif role == "todo":
@@ -165,41 +139,41 @@ class Sweeper:
             if before and before.kind == "link":
                 ROOT.link(path, os.fsdecode(before.raw))
             elif before and before.kind == "file":
-                ROOT.write(path, before.raw, 0o644)
-
-    def _hooks(self, now: Mark, before: Mark | None) -> None:
-        if now.path in self._locked:
-            return
-        for name, kind in ROOT.entries(now.path):
-            if kind != "dir" and re.fullmatch(r"[a-z][a-z0-9-]*", name) and ASIDE not in name:
-                self._set_aside(f"{now.path}/{name}", "is a hook that appeared during the run")
+                ROOT.write(path, before.raw, before.mode)
 
     def _todo(self, now: Mark, before: Mark | None) -> None:
         """`git rebase --continue` runs the list's commands. The agent may use them meanwhile."""
         old = re.findall(_EXEC_LINE, before.content) if before else []
-        if self._is_final and (
-            now.kind != "file" or set(re.findall(_EXEC_LINE, now.content)) - set(old)
-        ):
+        is_armed = now.kind != "file" or set(re.findall(_EXEC_LINE, now.content)) - set(old)
+        if is_armed and self._events is None:
             self._set_aside(now.path, "had commands for `git rebase --continue`")
-            disarmed = re.sub(
-                _EXEC_LINE, lambda line: f"{'# ' * (line[0] not in old)}{line[0]}", now.content
+            text = re.sub(
+                _EXEC_LINE, lambda line: "# " * (line[0] not in old) + line[0], now.content
             )
-            ROOT.write(now.path, disarmed.encode("latin-1"), 0o644)
+            ROOT.write(now.path, text.encode("latin-1"), 0o644)
 
     def _is_sound(self, now: Mark) -> bool:
         """Whether a pointer is one that git itself would write, to a place that is checked too."""
         if now.kind != "file":
             return False
         if now.role == "strategy":
-            return re.fullmatch(r"[a-z-]*\n?", now.content) is not None
+            # git runs `git-merge-NAME`, and with a slash in it that is a path.
+            return "/" not in now.content
         target = pointer_target(now.path, b"gitdir: " if now.role == "gitfile" else b"")
         if target is None:
             # git creates these files first, and fills them a moment later.
             return not now.content
         links, real = trace(target)
+        if links or ROOT.kind(real) != "dir":
+            return False
         if now.role == "commondir":
-            return not links and os.path.dirname(os.path.dirname(now.path)) == f"{real}/worktrees"
-        return not links and ROOT.kind(real) == "dir" and within_any(real, self._scope.writable)
+            return os.path.dirname(os.path.dirname(now.path)) == f"{real}/worktrees"
+        if within_any(real, self._scope.writable):
+            return True
+        # The user has added a worktree of another repository here.
+        is_worktree = os.path.dirname(real).endswith("/.git/worktrees")
+        is_theirs = is_worktree and not within_any(real, self._scope.stores)
+        return is_theirs and checkout_at(os.path.dirname(now.path)) is not None
 
     def _set_aside(self, path: str, problem: str) -> None:
         self._report(Finding(path, problem, ROOT.set_aside(path)))
@@ -207,21 +181,4 @@ class Sweeper:
     def _accept(self, now: Mark) -> None:
         self.known[now.path, now.role] = now
         if now.role != "link":
-            self._lock(now.path)
-
-    def _lock(self, path: str) -> None:
-        self.sealed.discard(path)
-        self._locked.discard(path)
-        self._pin(path)
-        if self._is_final or self.relock(path):
-            self._locked.add(path)
-
-    def _pin(self, path: str) -> None:
-        with suppress(OSError):
-            fd = ROOT.handle(path)
-            if path in self._pins:
-                os.close(self._pins[path])
-            self._pins[path] = fd
-
-    def _is_pinned(self, known: Mark) -> bool:
-        return known.path in self._pins and os.fstat(self._pins[known.path]).st_ino == known.inode
+            self._seals.lock(now.path)

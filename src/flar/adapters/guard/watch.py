@@ -1,8 +1,9 @@
 """The guard's work during one run, and the journal from which a later launch can finish it."""
 
 import json
-from collections.abc import Callable
-from typing import NamedTuple
+import os
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from flar.adapters.guard import autoruns
 from flar.adapters.guard.autoruns import Seen
@@ -10,14 +11,19 @@ from flar.adapters.guard.events import Events
 from flar.adapters.guard.indexes import Indexes
 from flar.adapters.guard.layout import Scope
 from flar.adapters.guard.marks import Mark
+from flar.adapters.guard.packages import package_folders
+from flar.adapters.guard.seals import Seals
 from flar.adapters.guard.sweep import Sweeper
 from flar.adapters.guard.transcripts import disarm_links
 from flar.adapters.host.git import Git
-from flar.adapters.safefs import ROOT
-from flar.adapters.validation import plain
+from flar.adapters.safefs import ROOT, by_descriptor
+from flar.adapters.validation import load_record, plain
 from flar.domain.autorun import Finding
+from flar.domain.paths import parents, within, within_any
+from flar.domain.ports import Relock
 
 _MAX_FINDINGS = 200
+_MAX_ROUNDS = 3
 
 
 class Journal(NamedTuple):
@@ -28,68 +34,116 @@ class Journal(NamedTuple):
     agent_files: tuple[str, ...]
     seen: tuple[Seen, ...]
     transcripts: str
-    must_not_appear: tuple[str, ...]
+    packages: tuple[str, ...] | None
+    """For a gate, the `node_modules` that there were."""
     findings: tuple[Finding, ...] = ()
     finished: bool = False
 
 
 class RunWatch:
-    def __init__(self, folder: str, journal: Journal, git: Git, indexes: Indexes) -> None:
-        self._folder, self._journal, self._git = folder, journal, git
-        self._findings = {(each.path, each.problem): each for each in journal.findings}
-        self.sweeper = Sweeper(journal.scope, git, indexes, list(journal.marks), self._report)
+    def __init__(
+        self, folder: str, journal: Journal, git: Git, indexes: Indexes, seals: Seals
+    ) -> None:
+        self._folder, self._git, self._indexes, self._seals = folder, git, indexes, seals
+        self._root = -1
+        with suppress(OSError):
+            self._root = ROOT.handle(journal.root)
+        self._events: Events | None = None
+        self._load(journal)
 
     def save(self) -> None:
-        text = json.dumps(plain(self._journal))
-        ROOT.write(f"{self._folder}/journal.json", text.encode())
+        ROOT.write(f"{self._folder}/journal.json", json.dumps(plain(self._journal)).encode())
 
-    def begin(self, relock: Callable[[str], bool]) -> int:
-        self.sweeper.events, self.sweeper.relock = Events(), relock
+    def begin(self, relock: Relock) -> int:
+        self._events, self._seals.relock = Events(), relock
         self.check(woken=False)
-        return self.sweeper.events.fd
+        return self._events.fd
 
     def check(self, woken: bool) -> None:
-        events, journal = self.sweeper.events, self._journal
+        events = self._events
         assert events
         events.drain()
-        for _ in range(3):
+        for _ in range(_MAX_ROUNDS):
             if woken and not events.is_pending:
                 break
             woken, events.is_pending = True, False
-            self.sweeper.sweep(final=False)
-            visited = self.sweeper.visited
-            gitdirs = [path for path, role in visited if role == "gitdir"]
-            events.watch(
-                paths=[path for path, _ in visited],
-                folders=[
-                    *journal.scope.tops,
-                    *(path + below for path in gitdirs for below in ("", "/modules", "/worktrees")),
-                ],
-                whole=[path for path, role in visited if role == "hooks"],
-            )
+            self._follow_root()
+            self._sweeper.sweep(events)
+            self._watch(events)
         self._update(finished=False)
 
     def finish(self) -> None:
-        journal = self._journal
-        self.sweeper.sweep(final=True)
-        self._transcripts()
-        if ROOT.kind(journal.root) == "dir":
-            for finding in autoruns.review(
-                journal.root, journal.agent_files, list(journal.seen), self._git
-            ):
-                self._report(finding)
-        for path in journal.must_not_appear:
-            if ROOT.kind(path):
-                self._report(Finding(path, "would have survived a rollback", ROOT.set_aside(path)))
+        self._seals.relock = None
+        self._follow_root()
+        for step in (self._git_places, self._transcripts, self._autoruns, self._new_packages):
+            try:
+                step(self._journal)
+            except OSError as error:
+                problem = f"stopped the check, so more may be left: {error.strerror}"
+                self._report(Finding(str(error.filename), problem))
         if self._findings:
             self._update(finished=True)
         else:
             ROOT.remove(self._folder)
 
-    def _transcripts(self) -> None:
-        if self._journal.transcripts:
-            for finding in disarm_links(self._journal.transcripts, self._journal.started_ns):
+    def _load(self, journal: Journal) -> None:
+        self._journal = journal
+        self._findings = {(each.path, each.problem): each for each in journal.findings}
+        self._sweeper = Sweeper(
+            journal.scope, self._git, self._indexes, self._seals, journal.marks, self._report
+        )
+
+    def _watch(self, events: Events) -> None:
+        scope, visited = self._journal.scope, self._sweeper.visited
+        gitdirs = [path for path, role in visited if role == "gitdir"]
+        on_the_way = {
+            folder for path, role in visited if role == "gitfile" for folder in parents(path)
+        }
+        events.watch(
+            paths=[path for path, _ in visited],
+            folders=[
+                *scope.tops,
+                *filter(scope.guards, on_the_way),
+                *(path + below for path in gitdirs for below in ("", "/modules", "/worktrees")),
+            ],
+            whole=[path for path, role in visited if role == "hooks"],
+        )
+
+    def _follow_root(self) -> None:
+        """If the user renames the project, the sandbox goes on writing it under its new name."""
+        if self._root < 0 or not os.fstat(self._root).st_nlink:
+            return
+        old, new = self._journal.root, os.readlink(by_descriptor(self._root))
+
+        def moved(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: moved(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return [moved(item) for item in value]
+            return (
+                new + value[len(old) :] if isinstance(value, str) and within(value, old) else value
+            )
+
+        if new != old:
+            self._load(load_record(Journal, json.dumps(moved(plain(self._journal))).encode()))
+            self.save()
+
+    def _git_places(self, journal: Journal) -> None:
+        self._sweeper.sweep_at_end(journal.started_ns)
+
+    def _transcripts(self, journal: Journal) -> None:
+        if journal.transcripts:
+            for finding in disarm_links(journal.transcripts, journal.started_ns):
                 self._report(finding)
+
+    def _autoruns(self, journal: Journal) -> None:
+        for finding in autoruns.review(journal.root, journal.agent_files, journal.seen, self._git):
+            self._report(finding)
+
+    def _new_packages(self, journal: Journal) -> None:
+        for path in package_folders(journal.root) if journal.packages is not None else ():
+            if not within_any(path, (*(journal.packages or ()), *journal.scope.exempt)):
+                self._report(Finding(path, "would have survived a rollback", ROOT.set_aside(path)))
 
     def _report(self, finding: Finding) -> None:
         if len(self._findings) < _MAX_FINDINGS:
@@ -97,7 +151,7 @@ class RunWatch:
 
     def _update(self, finished: bool) -> None:
         updated = self._journal._replace(
-            marks=tuple(self.sweeper.known.values()),
+            marks=tuple(self._sweeper.known.values()),
             findings=tuple(self._findings.values()),
             finished=finished,
         )

@@ -29,7 +29,9 @@ class JsonConfigs:
         real = trace(path)[1]
         if not within(real, workspace.root):
             raise UsageError(f"{path} is a link out of the project. Replace it with a file.")
-        return self._read(path, real)
+        settings = self._read(path, real).checked(path, workspace.root, self._host.home)
+        # What is hidden is the link's target. Taking the link away must not bring that back.
+        return settings._replace(hide=tuple(trace(each)[1] for each in settings.hide))
 
     def is_approved(self, workspace: Workspace, widening: Settings) -> bool:
         return self._stores.of(None, workspace).read("trust.json") == widening.canonical()

@@ -73,7 +73,7 @@ class Git:
 
     def gitlinks(self, gitdir: str, common: str) -> list[tuple[str, str]] | None:
         """The mode and path of each nested repository in an index. None if git cannot read it."""
-        with _neutral_gitdir(gitdir, common) as (neutral, fds):
+        with self._neutral_gitdir(gitdir, common) as (neutral, fds):
             listing = self._run([f"--git-dir={neutral}", "ls-files", "-z", "--stage"], fds=fds)
         if listing is None:
             return None
@@ -81,16 +81,51 @@ class Git:
         entries = ((line.split()[0], line.partition("\t")[2]) for line in unusual)
         return [(mode, path) for mode, path in entries if int(mode, 8) & S_IFMT == S_IFGITLINK]
 
+    def untracked(self, folder: str) -> list[str]:
+        """What `git add -A` would take in below `folder`. Ignored folders are not entered."""
+        top, listing = self._list(folder, "--others")
+        return [f"{top}/{name}" for name in listing]
+
     def would_show(self, path: str) -> bool:
         """Whether `git status` would list a change to this file."""
-        checkout = self.checkout and enclosing_checkout(os.path.dirname(path))
+        listing = self._list(path, "-v", "--cached", "--others")[1]
+        return bool(listing) and all(line[0] in "H?M" for line in listing)
+
+    def _list(self, path: str, *options: str) -> tuple[str, list[str]]:
+        """The top of the checkout around `path`, and what `git ls-files` says of `path`."""
+        checkout = enclosing_checkout(path)
         if not checkout:
-            return False
-        with _neutral_gitdir(checkout.gitdir, checkout.common) as (neutral, fds):
+            return "", []
+        with self._neutral_gitdir(checkout.gitdir, checkout.common) as (neutral, fds):
             place = [f"--git-dir={neutral}", f"--work-tree={checkout.top}", "--literal-pathspecs"]
-            query = ["ls-files", "-zv", "--cached", "--others", "--exclude-standard", "--", path]
-            listing = self._run([*place, *query], fds=fds)
-        return bool(listing) and all(line[0] in "H?M" for line in listing or ())
+            query = ["ls-files", "-z", *options, "--exclude-standard", "--", path]
+            return checkout.top, self._run([*place, *query], fds=fds) or []
+
+    @contextmanager
+    def _neutral_gitdir(self, gitdir: str, common: str) -> Iterator[tuple[str, list[int]]]:
+        """A repository with the index and excludes of `gitdir`, but none of its config or hooks."""
+        neutral = f"/dev/shm/flar-{os.urandom(8).hex()}"
+        names = [name for name, _ in ROOT.entries(gitdir) if name.startswith("sharedindex.")]
+        sources = {name: f"{gitdir}/{name}" for name in ("index", *names[:100])}
+        sources["info/exclude"] = f"{common}/info/exclude"
+        settings = ROOT.read_or_none(f"{common}/config", 1 << 20) or b""
+        entries = (self.entries(settings) if b"sha256" in settings else None) or ()
+        is_sha256 = dict(entries).get("extensions.objectformat") == "sha256"
+        os.mkdir(neutral, 0o700)
+        with ExitStack() as stack:
+            stack.callback(ROOT.remove, os.path.realpath(neutral))
+            for folder in ("objects", "refs", "info"):
+                os.mkdir(f"{neutral}/{folder}")
+            with open(f"{neutral}/HEAD", "w") as head, open(f"{neutral}/config", "w") as config:
+                head.write("ref: refs/heads/main\n")
+                config.write("[core]\nrepositoryformatversion = 1\n")
+                config.write("[extensions]\nobjectformat = sha256\n" if is_sha256 else "")
+            fds = []
+            for name, source in sources.items():
+                with suppress(OSError):
+                    fds.append(stack.enter_context(ROOT.open(source)).fileno())
+                    os.symlink(by_descriptor(fds[-1]), f"{neutral}/{name}")
+            yield neutral, fds
 
     def _run(
         self, arguments: list[str], stdin: bytes = b"", fds: Sequence[int] = ()
@@ -118,31 +153,6 @@ class Git:
 def _entry(text: str) -> Entry:
     key, has_value, value = text.partition("\n")
     return key, value if has_value else "true"
-
-
-@contextmanager
-def _neutral_gitdir(gitdir: str, common: str) -> Iterator[tuple[str, list[int]]]:
-    """A repository with the index and excludes of `gitdir`, but none of its config or hooks."""
-    neutral = f"/dev/shm/flar-{os.urandom(8).hex()}"
-    names = [name for name, _ in ROOT.entries(gitdir) if name.startswith("sharedindex.")]
-    sources = {name: f"{gitdir}/{name}" for name in ("index", *names[:100])}
-    sources["info/exclude"] = f"{common}/info/exclude"
-    is_sha256 = b"sha256" in (ROOT.read_or_none(f"{common}/config", 1 << 20) or b"")
-    os.mkdir(neutral, 0o700)
-    with ExitStack() as stack:
-        stack.callback(ROOT.remove, os.path.realpath(neutral))
-        for folder in ("objects", "refs", "info"):
-            os.mkdir(f"{neutral}/{folder}")
-        with open(f"{neutral}/HEAD", "w") as head, open(f"{neutral}/config", "w") as config:
-            head.write("ref: refs/heads/main\n")
-            config.write("[core]\nrepositoryformatversion = 1\n")
-            config.write("[extensions]\nobjectformat = sha256\n" if is_sha256 else "")
-        fds = []
-        for name, source in sources.items():
-            with suppress(OSError):
-                fds.append(stack.enter_context(ROOT.open(source)).fileno())
-                os.symlink(by_descriptor(fds[-1]), f"{neutral}/{name}")
-        yield neutral, fds
 
 
 class Gits:

@@ -10,8 +10,9 @@ from flar.domain.paths import absolute, within
 from flar.domain.plan import Part, PrivateFile
 from flar.domain.workspace import Host, Workspace
 
-# Signing keys stay outside, and tracking a branch would write to the read-only config.
+# Signing keys stay outside. Tracking a branch, or switching a submodule, would write to a config.
 _FORCED = {"commit.gpgsign": "false", "tag.gpgsign": "false", "branch.autosetupmerge": "false"}
+_FORCED |= {"submodule.recurse": "false"}
 
 
 def git_identity(git: Git, host: Host, workspace: Workspace) -> Part:

@@ -112,12 +112,15 @@ class _Conversation:
     async def _exchange(self, request: h11.Request, server: Peer) -> None:
         """The body goes up while the answer comes down: servers may answer early, or with 100."""
         client, failure = self._client, None
+        is_upgrade = b"upgrade" in dict(request.headers)
 
         async def upload() -> None:
             nonlocal failure
             try:
                 await server.send(request)
                 await client.pass_body(server)
+                if not is_upgrade and not await client.socket.recv(1, socket.MSG_PEEK):
+                    server.socket.shutdown(socket.SHUT_WR)
             except h11.RemoteProtocolError:
                 failure = _AnswerError(400, "flar's proxy cannot read this request's body")
                 nursery.cancel_scope.cancel()

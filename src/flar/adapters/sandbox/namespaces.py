@@ -87,16 +87,19 @@ def listen_inside(pid: int, ports: Sequence[int]) -> list[socket.socket]:
     return [socket.socket(fileno=fd) for fd in Namespace(pid, "net").run(work)] if ports else []
 
 
-def lock_inside(mounts: Namespace, root: Tree, path: str) -> bool:
-    """Make `path` read-only again in a running sandbox, after the host has replaced it."""
+def lock_inside(mounts: Namespace, root: Tree, path: str, hide: bool) -> bool:
+    """Make `path` read-only, or hide it, in a running sandbox, after the host has replaced it."""
     folder, name = os.path.split(os.fsencode(path))
 
     def work() -> list[int]:
         with root.sub(os.fsdecode(folder)) as parent:
             os.fchdir(parent.fd)
+        if hide and os.path.isdir(name):
+            libc.call("mount", b"tmpfs", name, b"tmpfs", 0, None)
+        else:
+            libc.call("mount", b"/dev/null" if hide else name, name, None, MS_BIND, None)
         # The flags that the host's mount has are locked, and must be repeated.
-        inherited = os.statvfs(".").f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
-        libc.call("mount", name, name, None, MS_BIND, None)
+        inherited = os.statvfs(name).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
         libc.call("mount", None, name, None, MS_REMOUNT | MS_BIND | MS_RDONLY | inherited, None)
         return []
 

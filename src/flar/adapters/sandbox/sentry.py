@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
-from flar.domain.ports import Watch
+from flar.domain.ports import Relock, Watch
 
 # A command that ends at once is not worth a watch: closing inotify costs some milliseconds.
 _GRACE_SECONDS = 0.02
@@ -24,7 +24,7 @@ class Sentry:
         self,
         init_pidfd: int,
         watch: Watch,
-        relock: Callable[[str], bool],
+        relock: Relock,
         if_orphaned: Callable[[], None],
         unwanted: list[int],
     ) -> None:
@@ -71,7 +71,7 @@ def _keep(
     lifeline: int,
     init_pidfd: int,
     watch: Watch,
-    relock: Callable[[str], bool],
+    relock: Relock,
     if_orphaned: Callable[[], None],
 ) -> None:
     try:

@@ -45,7 +45,8 @@ class SignalRelay:
         """Call before the agent is let go: what arrived during the set-up is delivered first."""
         while early := signal.sigtimedwait(self.relayed, 0):
             _send(pidfd, early.si_signo)
-        threading.Thread(target=self._relay, args=(pid, pidfd), daemon=True).start()
+        witness = _Witness(self._waited) if self.has_terminal else None
+        threading.Thread(target=self._relay, args=(pid, pidfd, witness), daemon=True).start()
 
     def take_terminal_back(self) -> None:
         """A shell inside cannot name our process group, so it cannot hand the terminal back."""
@@ -66,7 +67,7 @@ class SignalRelay:
             return None if self._terminal is None else os.tcgetpgrp(self._terminal)
         return None
 
-    def _relay(self, pid: int, pidfd: int) -> None:
+    def _relay(self, pid: int, pidfd: int, witness: "_Witness | None") -> None:
         wait = _POLL_SECONDS
         while True:
             if self.has_terminal:
@@ -76,12 +77,49 @@ class SignalRelay:
             wait = min(wait * 2, _POLL_SECONDS)
             if info and info.si_signo in self._waited:
                 # On a hang-up the kernel signals only the session's leader, which may be flar.
-                if info.si_code != SI_KERNEL or info.si_signo == signal.SIGHUP:
+                by_terminal = info.si_code == SI_KERNEL and info.si_signo != signal.SIGHUP
+                to_group = witness and witness.has_got(info.si_signo) and _shares_our_group(pid)
+                if not (by_terminal or to_group):
                     _send(pidfd, info.si_signo)
                 wait = 0.002 if info.si_signo == signal.SIGTSTP else wait
             elif _is_stopped(pid):
                 _suspend()
                 _send(pidfd, signal.SIGCONT)
+
+
+class _Witness:
+    """A process in our group that blocks the signals. One that it got too was sent to the group."""
+
+    def __init__(self, signals: tuple[signal.Signals, ...]) -> None:
+        self._signals = signals
+        # It reads this pipe, and so ends with flar.
+        self._input, _ = os.pipe()
+        self._pid = self._spawn()
+
+    def has_got(self, number: int) -> bool:
+        with suppress(OSError), open(f"/proc/{self._pid}/status", "rb") as status:
+            pending = int(status.read().partition(b"ShdPnd:")[2].split()[0], 16)
+            if pending >> (number - 1) & 1:
+                # A pending signal cannot be taken back, so a new witness takes over.
+                spent, self._pid = self._pid, self._spawn()
+                os.kill(spent, signal.SIGKILL)
+                os.waitpid(spent, 0)
+                return True
+        return False
+
+    def _spawn(self) -> int:
+        actions = [(os.POSIX_SPAWN_DUP2, self._input, fd) for fd in (0, 1, 2)]
+        command = ["/usr/bin/env", "cat"]
+        path = {"PATH": "/usr/bin:/bin:/run/current-system/sw/bin"}
+        return os.posix_spawn(
+            command[0], command, path, file_actions=actions, setsigmask=self._signals
+        )
+
+
+def _shares_our_group(pid: int) -> bool:
+    with suppress(ProcessLookupError):
+        return os.getpgid(pid) == os.getpgrp()
+    return True
 
 
 def _send(pidfd: int, number: int) -> None:
