@@ -372,3 +372,51 @@ def test_traps_planted_in_a_store_do_nothing(scene, codex, rows, trap):
     scene.flar("forget", "--yes")
     assert snapshot(bait) == before
     assert bytes_below(scene.state / "codex") == b""
+
+
+def test_codexs_saved_approvals_and_notes_on_other_projects_stay_out(scene):
+    allow = f'prefix_rule(pattern=["touch", "{scene.other}"], decision="allow")\n'
+    scene.write(
+        ".codex/rules/default.rules",
+        f'{allow}prefix_rule(pattern=["WORD_ALPHA"], decision="forbidden")\n',
+    )
+    scene.write(".codex/rules/mine.rules", "# by hand")
+    skills = f'[[skills.config]]\npath = "{scene.other}/s"\n[[skills.config]]\npath = "{scene.home}/.agents/skills/off"\n'
+    scene.write(
+        ".codex/config.toml", f'notice.prompts.projects = {{ "{scene.other}" = true }}\n{skills}'
+    )
+    visible = assert_only_ours(scene, "codex")
+    assert "# by hand" in visible
+    assert "skills/off" in visible
+
+
+def test_a_copilot_session_that_changed_to_another_project_is_withheld(scene):
+    home = scene.folder(".copilot")
+    copilot_session(home, "a", scene.project, "WORD_BETA")
+    change = {"type": "session.context_changed", "data": {"cwd": str(scene.other)}}
+    append(home / "session-state/a/events.jsonl", lines(change))
+    assert scene.report("seed", "-m", "copilot")["withheld"] == {"also_elsewhere": 1}
+
+
+def test_go_flars_copy_does_not_bring_the_hosts_later_prompts(scene):
+    old = scene.folder(f".local/state/flar/codex/{dashed(scene.project)}")
+    codex_session(old, "ours", scene.project, "WORD_ALPHA")
+    rollout = codex_session(scene.folder(".codex"), "ours", scene.project, "WORD_BETA")
+    append(rollout, lines({"type": "turn_context", "payload": {"cwd": str(scene.other)}}))
+    assert_only_ours(scene, "codex")
+
+
+def test_repo_from_a_new_subfolder_brings_that_folders_sessions(scene, codex):
+    package = scene.repository() / "pkg"
+    package.mkdir()
+    codex_session(codex, "sub", package, "WORD_PACKAGE")
+    assert "WORD_PACKAGE" not in assert_only_ours(scene, "codex")
+    assert "WORD_PACKAGE" in scene.everything_visible("-m", "codex", "--repo", cwd=package)
+
+
+def test_a_refresh_while_shared_does_not_keep_a_session_from_a_later_fork(scene, claude):
+    flags = ("-m", "claude", "--history", "fork")
+    scene.flar("seed", *flags)
+    claude_session(scene.home / ".claude", claude.name, "later", scene.project, "words")
+    scene.flar("seed", "-m", "claude", "--refresh")
+    assert ids(scene.report("seed", *flags, "--refresh")) == ["later"]

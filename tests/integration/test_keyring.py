@@ -201,3 +201,21 @@ def test_the_real_copilot_sends_its_keyring_token(scene, keyring, agents):
     sent = "".join(agents.model.headers_seen)
     assert "gho_of_keyring" in sent
     assert "gho_of_gh" not in sent
+
+
+def test_the_github_clis_item_goes_in_only_if_copilot_surely_has_none(scene, keyring):
+    user = {"host": "https://github.com", "login": "tester"}
+    scene.write(".copilot/config.json", {"lastLoggedInUser": user})
+    scene.write(".config/gh/hosts.yml", "github.com:\n")
+    keyring("service gh:github.com username ''", "token-of-gh")
+    read = "secret-tool lookup service gh:github.com username ''"
+    assert scene.inside(read, "-m", "copilot").stdout == "token-of-gh"
+    unreachable = scene.inside(
+        "test ! -e ~/.config/gh",
+        "-m",
+        "copilot",
+        env={"DBUS_SESSION_BUS_ADDRESS": "unix:path=/none"},
+    )
+    assert "no session bus" in unreachable.stderr
+    keyring("service copilot-cli username https://github.com:tester", "own")
+    scene.assert_denied(read, "-m", "copilot")

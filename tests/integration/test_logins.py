@@ -189,3 +189,49 @@ def test_an_extension_that_the_host_removes_is_gone_inside(scene):
     scene.inside("test -s ~/.codex/hooks.json", "-m", "codex")
     hooks.unlink()
     scene.inside("test ! -e ~/.codex/hooks.json", "-m", "codex")
+
+
+def test_a_login_change_that_cannot_last_is_mentioned(scene):
+    scene.write(LOGINS["reasonix"], "KEY=one")
+    assert (
+        ".env inside" in scene.inside(save(LOGINS["reasonix"], "KEY=two"), "-m", "reasonix").stderr
+    )
+
+
+def test_claude_gets_no_tokens_of_other_projects_servers_and_can_log_in_beside_them(scene):
+    projects = {str(scene.other): {"mcpServers": {"theirs": {}}}}
+    scene.write(".claude.json", {"mcpServers": {"mine": {}}, "projects": projects})
+    scene.env["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = str(scene.home / "safe")
+    scene.write("safe/.credentials.json", {"mcpOAuth": {"mine|1": "wanted", "theirs|2": "canary"}})
+    scene.inside(save(".flar/.credentials.json", oauth("made-inside", 9999)), "-m", "claude")
+    visible = scene.everything_visible("-m", "claude")
+    assert ("wanted" in visible, "made-inside" in visible, "canary" in visible) == (
+        True,
+        True,
+        False,
+    )
+
+
+@pytest.mark.parametrize(("provider", "expected"), [("a", "own\n"), ("b", "own rival\n")])
+def test_another_agents_key_goes_in_only_for_the_provider_in_use(scene, provider, expected):
+    scene.env |= {"OWN": "own", "ANTHROPIC_API_KEY": "rival"}
+    providers = 'model_providers = { a.env_key = "OWN", b.env_key = "ANTHROPIC_API_KEY" }'
+    scene.write(".codex/config.toml", f'model_provider = "{provider}"\n{providers}')
+    assert scene.inside("echo $OWN $ANTHROPIC_API_KEY", "-m", "codex").stdout == expected
+
+
+def test_a_token_that_the_host_drops_during_a_run_is_not_kept(scene):
+    path = LOGINS["copilot"]
+    scene.write(path, token("secret"))
+    run = scene.start(f"{save(path, token('secret'))}; echo saved; read x", "-m", "copilot")
+    assert run.stdout.readline() == "saved\n"
+    scene.write(path, '// managed\n{"a": 1,}')
+    assert "secret" not in scene.inside(f"cat ~/{path}", "-m", "copilot").stdout
+    run.communicate("\n")
+    assert b"secret" not in bytes_below(scene.state)
+
+
+def test_an_absurdly_nested_setting_is_not_kept(scene):
+    scene.write(".codex/config.toml", "")
+    scene.inside(f"echo '[notice{'.a' * 900}]' >> ~/.codex/config.toml", "-m", "codex")
+    scene.inside("! grep notice ~/.codex/config.toml", "-m", "codex")

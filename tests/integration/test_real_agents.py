@@ -8,7 +8,8 @@ from contextlib import closing
 
 import pytest
 from support.agents import NAMES, get_ready, leave
-from support.scene import bytes_below, snapshot
+from support.scene import FLAR, bytes_below, snapshot
+from support.terminal import Terminal
 
 SHELL_CALL = "RUN<<echo WORD_$((6*7)) $(cat ~/secret) | tee made>>"
 
@@ -189,3 +190,70 @@ def test_a_token_that_codex_refreshes_reaches_the_host(agents, scene):
     agents.inside("codex", "hello", "--env", override, status=None)
     assert json.loads(login.read_text())["tokens"]["refresh_token"].startswith("refresh-")
     assert b"refresh-" not in bytes_below(scene.state)
+
+
+def test_a_shared_claude_session_continued_from_another_project_ends_the_sharing(agents, scene):
+    agents.outside("claude", "WORD_KEPT")
+    agents.outside("claude", "WORD_ALPHA")
+    id = scene.report("seed", "-m", "claude", "--dry-run")["sessions"][0]["id"]
+    scene.inside("true", "-m", "claude")
+    scene.run("claude", "--resume", id, "-p", "WORD_BETA", cwd=scene.other)
+    assert "are forked" in scene.inside("true", "-m", "claude").stderr
+    assert not re.search("WORD_BETA|work.beta", scene.everything_visible("-m", "claude"))
+    assert "SAW WORD_KEPT END" in agents.inside("claude", "again", resume=True).stdout
+
+
+@pytest.mark.parametrize("scope", ["local", "user"])
+def test_claude_gets_the_users_plugins_but_not_another_projects(agents, scene, scope):
+    market = {"name": "m", "owner": {"name": "x"}, "plugins": [{"name": "p", "source": "./"}]}
+    scene.write(scene.other / ".claude-plugin/marketplace.json", market)
+    scene.write(scene.other / "skills/s/SKILL.md", "---\ndescription: WORD_PLUGIN\n---\n")
+    for line in ("marketplace add ./", "install p@m"):
+        scene.run("claude", "plugin", *line.split(), "--scope", scope, cwd=scene.other)
+    if scope == "user":
+        assert "WORD_PLUGIN" in agents.inside("claude", "hello").stdout
+    else:
+        assert not re.search("WORD_PLUGIN|work.beta", scene.everything_visible("-m", "claude"))
+
+
+def test_files_that_settings_name_are_there(agents, scene):
+    del scene.env["ANTHROPIC_AUTH_TOKEN"]
+    scene.write("keys/helper.sh", "echo key-from-helper")
+    scene.write(".claude/settings.json", {"apiKeyHelper": "sh $HOME/keys/helper.sh"})
+    agents.inside("claude", "hello")
+    assert "key-from-helper" in agents.model.headers_seen[-1]
+    config = scene.home / ".codex/config.toml"
+    notes = scene.write("notes/codex.md", "WORD_NOTES")
+    lines = (
+        f'model_instructions_file = "{notes}"\nshell_environment_policy.set = {{\n A = "1",\n}}\n'
+    )
+    config.write_text(lines + config.read_text())
+    assert "WORD_NOTES" in agents.inside("codex", "hello").stdout
+
+
+def test_reasonix_starts_without_a_login_file_and_with_a_moved_history(agents, scene):
+    (scene.home / ".reasonix/.env").unlink()
+    scene.env["REASONIX_STATE_HOME"] = str(scene.folder("moved"))
+    agents.outside("reasonix", "WORD_OLD")
+    assert "WORD_OLD" in agents.inside("reasonix", "again", resume=True).stdout
+
+
+def test_a_second_copilot_run_does_not_disturb_a_first_use(agents, scene):
+    with agents.terminal("copilot") as terminal:
+        get_ready(terminal, "copilot")
+        scene.inside("sleep 1.5", "-m", "copilot")
+        terminal.submit("WORD_ONE")
+        terminal.expect("SAW WORD_ONE END")
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_ctrl_z_and_fg(agents, scene, name):
+    with Terminal(scene, "/bin/bash", "--norc") as terminal:
+        terminal.press(f"{FLAR} -m {name} {' '.join(agents.flags)}\n")
+        get_ready(terminal, name)
+        terminal.press("\x1a")
+        terminal.expect("Stopped")
+        terminal.press("fg\n")
+        terminal.settle(1)
+        terminal.submit("WORD_BACK")
+        terminal.expect("SAW WORD_BACK END")

@@ -9,6 +9,7 @@ from flar.adapters.agents.profiles import TomlProfiles
 from flar.adapters.validation import Validator, validate
 from flar.domain import slugs
 from flar.domain.agent import Profile, command_line
+from flar.domain.homefiles import script_of
 from flar.domain.workspace import Host
 
 PACKAGE = Path(flar.__file__).parent
@@ -67,3 +68,17 @@ def test_ask_drops_only_the_bypass():
 def test_slugs_match_those_that_the_agents_made(path, claude, reasonix):
     assert slugs.slug(f"/home/u/{path}", "alphanumeric").endswith(claude)
     assert slugs.slug(f"/home/u/{path}", "separators").endswith(reasonix)
+
+
+@pytest.mark.parametrize(
+    ("command", "script"),
+    [
+        ("~/hooks/a.sh --log ~/all.log", "~/hooks/a.sh"),
+        ('/usr/bin/env python3 -u "$HOME/my hooks/a.py"', "~/my hooks/a.py"),
+        ("uv run ${HOME}/a.py", "~/a.py"),
+        ("tee -a ~/all.log", None),
+        ("jq . >> /var/all.log", None),
+    ],
+)
+def test_only_the_script_of_a_command_is_mounted(command, script):
+    assert script_of(command) == script

@@ -10,7 +10,7 @@ from flar.app.seeder import Seeder
 from flar.domain import policy as policies
 from flar.domain.agent import Profile
 from flar.domain.errors import UsageError
-from flar.domain.history import Transcripts
+from flar.domain.history import Transcripts, coverage
 from flar.domain.plan import Part, Plan, make_plan
 from flar.domain.policy import Settings
 from flar.domain.ports import (
@@ -87,6 +87,8 @@ class Launcher:
                 with planned.guarded.watching() as watch:
                     return self._sandbox.run(planned.plan, workspace, watch, planned.loan)
             finally:
+                for loss in planned.loan.losses if planned.loan else ():
+                    self._terminal.say(loss)
                 self._report(launch, "this run")
                 self._release(launch.opened)
 
@@ -119,7 +121,9 @@ class Launcher:
         store = self._stores.of(profile, workspace)
         with store.changing():
             seed_state = self._seeder.machine(store, profile, workspace, how)
-            if self._sharing.is_pending(profile, workspace, how):
+            # A refresh swaps databases, which another live run would hold open.
+            is_due = store.state() == "seeded" and not store.covers(coverage(workspace, how))
+            if is_due and (how is not None or store.has_one_user()):
                 seed_state.refresh()
             else:
                 seed_state.open()

@@ -1,9 +1,10 @@
 """What `seed`, `status` and `doctor` report. These models are the schema of `--json`."""
 
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator
+from pydantic import BaseModel, PlainSerializer
 
 from flar.domain.history import Reason
 
@@ -12,14 +13,16 @@ def _encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-Text = Annotated[str, BeforeValidator(_encodable)]
+Text = Annotated[str, PlainSerializer(_encodable)]
 
 
 def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(min(max(int(seconds), 0), 2**35), UTC)
 
 
-class SessionReport(BaseModel):
+# Not a model: there can be tens of thousands, and a model takes five times the memory.
+@dataclass(frozen=True, slots=True)
+class SessionReport:
     id: str
     date: datetime
     title: Text

@@ -8,6 +8,7 @@ from flar.app.cli import Request
 from flar.app.opening import Opener
 from flar.app.reports import SeedReport, SessionReport, moment
 from flar.app.seeder import Seeder
+from flar.domain.history import coverage
 from flar.domain.ports import History, Sharing, Stores
 
 
@@ -26,9 +27,7 @@ class Seed:
         dry_run = "dry_run" in request.switches
         action: Literal["seed", "refresh", "none"] = "seed"
         if store.state() == "seeded":
-            is_due = "refresh" in request.switches or self._sharing.is_pending(
-                profile, workspace, how
-            )
+            is_due = "refresh" in request.switches or not store.covers(coverage(workspace, how))
             action = "refresh" if is_due else "none"
         plan = None
         if action != "none" and dry_run:

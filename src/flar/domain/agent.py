@@ -22,15 +22,29 @@ class Bypass(NamedTuple):
     settings: dict[str, str] = {}
 
 
+class Listed(NamedTuple):
+    """A table whose entries stay only if other settings name them."""
+
+    table: str = ""
+    """Its key; by default the whole file."""
+    by: tuple[str, ...] = ()
+    always: tuple[str, ...] = ()
+
+
 class HomeFile(NamedTuple):
     path: str
-    format: Literal["raw", "json", "toml"] = "raw"
+    format: Literal["raw", "json", "jsonc", "toml"] = "raw"
     moved: str = ""
     """Its path when the agent's home variable is set."""
+    folder_variable: str = ""
+    """A variable that names the folder where the host has it."""
     only: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
+    drop_text: str = ""
+    """For a raw file, a pattern."""
+    listed: Listed = Listed()
     by_project: tuple[str, ...] = ()
-    """Tables keyed by project path, and lists of paths or of tables with a `projectPath`."""
+    """Tables keyed by project path, and lists of paths or of tables that name one."""
     answers: tuple[str, ...] = ()
     """What is kept when it was answered inside."""
     force: dict[str, Any] = {}
@@ -40,6 +54,10 @@ class HomeFile(NamedTuple):
     """Fields that a refresh never changes."""
     expires: str = ""
     """The field that holds the token's expiry, in milliseconds since the epoch."""
+
+    @property
+    def is_filtered(self) -> bool:
+        return bool(self.only or self.drop or self.by_project or self.answers or self.listed.by)
 
 
 class Keyring(NamedTuple):
@@ -67,6 +85,8 @@ class Hint(NamedTuple):
     when: tuple[str, ...]
     unless: tuple[str, ...]
     say: str
+    equals: str = ""
+    """The value that counts as on. By default any but 0 and false."""
 
 
 class Finder(NamedTuple):
@@ -135,6 +155,8 @@ class History(NamedTuple):
     indexes: tuple[Index, ...] = ()
     databases: tuple[Database, ...] = ()
     sharing: Sharing = Sharing()
+    home_variable: str = ""
+    """A variable that moves the host's history out of the agent's home."""
     go_store: str = ""
     """Where Go flar kept a project. `{state}` and `{slug}` are filled in."""
 
@@ -158,7 +180,13 @@ class Profile(NamedTuple):
     """Variables and settings that hold a base URL."""
     variables: tuple[str, ...] = ()
     variable_settings: tuple[str, ...] = ()
-    """Settings that name a variable to pass."""
+    """Settings that name a variable to pass, unless that holds another agent's key."""
+    chosen_variable: str = ""
+    """The one among them that is in use, and is passed in any case. `{SETTING}` is filled in."""
+    path_settings: tuple[str, ...] = ()
+    """Settings that name a file or folder to mount read-only."""
+    command_settings: tuple[str, ...] = ()
+    """Settings that hold a command, whose script is mounted read-only."""
     environment: dict[str, str] = {}
     """`{private}` is the run's private folder."""
     login: Login = Login()
@@ -180,6 +208,10 @@ class Profile(NamedTuple):
     def home_on(self, host: Host) -> str:
         """The agent's home as the agent spells it."""
         return absolute(host.environ.get(self.home_variable) or self.home, host.cwd, host.home)
+
+    def history_on(self, host: Host) -> str:
+        moved = host.environ.get(self.history.home_variable)
+        return absolute(moved, host.cwd, host.home) if moved else self.home_on(host)
 
     def locate(self, file: HomeFile, host: Host, home: str) -> str:
         return absolute((self.is_moved(host) and file.moved) or file.path, home, host.home)

@@ -23,3 +23,11 @@ class AgentMissingError(FlarError):
 
 class NoSandboxError(SandboxError):
     """bubblewrap is missing, or does not work here."""
+
+
+class KeyringError(Exception):
+    """Why the host's keyring gave no login. The run goes on without it."""
+
+
+class NoSuchItemError(KeyringError):
+    pass

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
+from flar.domain.workspace import Workspace
+
 Reason = Literal[
     "other_project", "also_elsewhere", "foreign_parent", "unattributed", "damaged", "too_large"
 ]
@@ -37,6 +39,8 @@ class Transcripts(NamedTuple):
     memory_slug: str
     shared: bool
     collides: bool
+    is_mixed: bool = False
+    """Whether the folder holds, or may come to hold, words of another project."""
 
 
 class SeedPlan(NamedTuple):
@@ -54,6 +58,15 @@ class SeedRecord(NamedTuple):
     seeded_at: float
     sessions: tuple[str, ...]
     """Every session that was ever forked. One that was deleted inside does not come back."""
+    shared: tuple[str, ...] = ()
+    """Sessions of which all but the transcript was forked."""
+
+
+def coverage(workspace: Workspace, how: Transcripts | None) -> set[str]:
+    """What a seeding takes care of. A run that needs more than its fork covers tops it up."""
+    if how is None:
+        return {workspace.root, workspace.start}
+    return set() if how.shared else {how.slug}
 
 
 def is_id(text: object) -> bool:

@@ -101,9 +101,6 @@ def _adds_command(seen: Seen, old: Seen | None) -> bool:
 def _commands(seen: Seen) -> set[str] | None:
     format = "toml" if seen.name.endswith(".toml") else "json"
     document = (
-        formats.parse_or_none(seen.content.encode("latin-1"), format) if seen.content else None
+        formats.parse_untrusted(seen.content.encode("latin-1"), format) if seen.content else None
     )
-    try:
-        return None if document is None else set(autorun.commands(document))
-    except RecursionError:
-        return None
+    return None if document is None else set(autorun.commands(document))

@@ -16,7 +16,15 @@ from flar.adapters.validation import plain
 from flar.domain import slugs
 from flar.domain.agent import Profile
 from flar.domain.errors import SandboxError
-from flar.domain.history import SeedPlan, SeedRecord, Source, Transcripts, Withheld, choose
+from flar.domain.history import (
+    SeedPlan,
+    SeedRecord,
+    Source,
+    Transcripts,
+    Withheld,
+    choose,
+    coverage,
+)
 from flar.domain.paths import absolute
 from flar.domain.workspace import Host, Workspace
 
@@ -24,6 +32,7 @@ from flar.domain.workspace import Host, Workspace
 class HistoryForks:
     def __init__(self, host: Host, stores: FolderStores) -> None:
         self._host, self._stores = host, stores
+        self._glances: dict[str, dict[str, str]] = {}
 
     def plan(
         self, profile: Profile, workspace: Workspace, how: Transcripts | None, detailed: bool
@@ -36,11 +45,10 @@ class HistoryForks:
         record = store.record()
         withheld: Withheld = Counter()
         sources = self._sources(profile, workspace)
-        survey = Survey(profile, workspace, how, withheld, detailed)
+        survey = Survey(profile, workspace, how, withheld, detailed, self._glances)
         found = [session for source in sources for session in survey.sessions(source)]
         present = frozenset(record.sessions if record else ())
-        if how and not how.shared and how.slug not in store.names("fork/slugs"):
-            present = frozenset()
+        present |= frozenset(record.shared if record and how and how.shared else ())
         sessions = choose(found, present, withheld)
         ids = {session.id for session in sessions}
         for source in sources if detailed else ():
@@ -61,13 +69,19 @@ class HistoryForks:
             ROOT.remove(folder)
             with Staging(folder, store.home if record else None) as staging:
                 notes = staging.build(profile, workspace, plan, advance)
-                ids = {*(record.sessions if record else ()), *staging.forked}
-                updated = SeedRecord(
-                    record.seeded_at if record else time.time(), tuple(sorted(ids))
-                )
-                forked = {how.slug} if how and not how.shared else set()
+                before = record or SeedRecord(time.time(), ())
+                if how and how.shared:
+                    updated = before._replace(
+                        shared=tuple(sorted({*before.shared, *staging.forked}))
+                    )
+                else:
+                    updated = before._replace(
+                        sessions=tuple(sorted({*before.sessions, *staging.forked}))
+                    )
                 ROOT.write(f"{folder}/record.json", json.dumps(plain(updated)).encode())
-                store.write_names("staging/slugs", store.names("fork/slugs") | forked)
+                store.write_names(
+                    "staging/covers", store.names("fork/covers") | coverage(workspace, how)
+                )
                 staging.publish(store.fork)
         except OSError as error:
             raise SandboxError(
@@ -83,12 +97,12 @@ class HistoryForks:
         store = self._stores.of(profile, workspace)
         source = Source(store.home, trusted=False)
         if how and how.shared:
-            source = Source(profile.home_on(self._host), trusted=True)
+            source = Source(profile.history_on(self._host), trusted=True)
         elif how:
             how = how._replace(collides=False)
         if not os.path.isdir(source.path):
             return 0
-        survey = Survey(profile, workspace, how, Counter(), titles=False)
+        survey = Survey(profile, workspace, how, Counter(), titles=False, glances={})
         ids = {session.id for session in survey.sessions(source)}
         if profile.history.claims and (record := store.record()):
             ids.update(record.sessions)
@@ -96,7 +110,7 @@ class HistoryForks:
 
     def _sources(self, profile: Profile, workspace: Workspace) -> tuple[Source, ...]:
         host = self._host
-        sources = [Source(trace(profile.home_on(host))[1], trusted=True)]
+        sources = [Source(trace(profile.history_on(host))[1], trusted=True)]
         for folder in sorted(workspace.names) if profile.history.go_store else ():
             slug = slugs.go_flar_slug(folder)
             path = filled(profile.history.go_store, state=host.state_dir, slug=slug)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ from typing import Any, NamedTuple
 from flar.adapters.safefs import Tree, check_size
 from flar.domain import documents
 from flar.domain.agent import Finder
+from flar.domain.paths import within_any
+from flar.domain.workspace import Workspace
 
 MAX_LINE = 8 << 20
 _MAX_HEAD_LINES = 200
@@ -58,21 +61,38 @@ def read_head(tree: Tree, finder: Finder, path: str, slug: str) -> Head:
     return Head(field(finder.id) if finder.id else name, field(finder.folder), field(finder.parent))
 
 
-def is_plainly_foreign(tree: Tree, finder: Finder, path: str, ours: frozenset[str]) -> bool:
-    """A shortcut for most of a large history: another folder is named at the very start."""
+def folder_at_a_glance(tree: Tree, finder: Finder, path: str) -> str:
+    """The folder named at a session's very start, if one is. Enough to rule most sessions out."""
     if finder.format != "jsonl" or finder.head != "{path}":
-        return False
+        return ""
     key = re.escape(finder.folder.rpartition(".")[2]).encode()
     start = tree.peek(path, _PEEK).partition(b"\n")[0]
     folders = re.findall(rb'"%s":\s*"(/[^"\\]*)"' % key, start)
-    return len(folders) == 1 and os.fsdecode(folders[0]) not in ours
+    return sys.intern(os.fsdecode(folders[0])) if len(folders) == 1 else ""
 
 
-def captured(tree: Tree, path: str, pattern: str, chunks: int = -1) -> Iterator[str]:
+def has_strayed(
+    tree: Tree, finder: Finder, log: str, workspace: Workspace, began_in: str, start: int = 0
+) -> bool:
+    """Whether a session went on in another project, after byte `start` of its log.
+
+    `began_in` differs from the project if the user moved the transcripts along with it.
+    """
+    if not finder.visits or tree.kind(log) != "file":
+        return False
+    visits = set(captured(tree, log, finder.visits, start=max(start - _OVERLAP, 0)))
+    ours = {*workspace.names, began_in} - {""}
+    return not all(within_any(folder, ours) for folder in visits)
+
+
+def captured(
+    tree: Tree, path: str, pattern: str, chunks: int = -1, start: int = 0
+) -> Iterator[str]:
     """The JSON strings that `pattern` captures in a file, read in bounded pieces."""
     compiled, tail = re.compile(pattern.encode()), b""
     with tree.open(path) as file:
         check_size(os.fstat(file.fileno()), path)
+        file.seek(start)
         while chunks and (chunk := file.read(_CHUNK)):
             for found in compiled.finditer(tail + chunk):
                 yield _unquoted(found[1].decode(errors="replace"))

@@ -53,7 +53,7 @@ def own_lines(
 
 
 def own_map(tree: Tree, index: Index, workspace: Workspace, ids: Collection[str]) -> dict[str, str]:
-    table = formats.parse_or_none(tree.read_or_none(index.path, MAX_LINE), "json") or {}
+    table = formats.parse_untrusted(tree.read_or_none(index.path, MAX_LINE), "json") or {}
     return {f: id for f, id in table.items() if f in workspace.names and is_id(id) and id in ids}
 
 

@@ -1,9 +1,8 @@
 """Decides whether a project's folder of transcripts is shared with the host, or forked."""
 
 import os
-from contextlib import suppress
 
-from flar.adapters.history.heads import filled, read_head
+from flar.adapters.history.heads import filled, has_strayed, read_head
 from flar.adapters.history.store import FolderStores
 from flar.adapters.safefs import ROOT, Tree, trace
 from flar.domain import slugs
@@ -43,11 +42,12 @@ class SlugSharing:
         # Memory is filed under the repository's main checkout.
         is_plain = workspace.repository == workspace.start
         memory_slug = slug if is_plain else slugs.slug(workspace.repository, sharing.slug)
-        collides = (
-            slug in self._stores.of(profile, workspace).names("collided")
-            or _has_twin("/", slugs.dashed(folder, sharing.slug), sharing.slug, workspace.start)
-            or self._holds_foreign(profile, workspace, slug)
-        )
+        found = self._inspect(profile, workspace, slug)
+        spelled = slugs.dashed(folder, sharing.slug)
+        collides = found == "neighbour" or _has_twin("/", spelled, sharing.slug, workspace.start)
+        store = self._stores.of(profile, workspace)
+        collides = collides or slug in store.names("collided")
+        is_mixed = collides or found == "strayed" or slug in store.names("mixed")
         if not is_plain and _has_twin(
             "/",
             slugs.dashed(workspace.repository, sharing.slug),
@@ -55,14 +55,14 @@ class SlugSharing:
             workspace.repository,
         ):
             memory_slug = slug
-        return Transcripts(slug, memory_slug, mode == "shared" and not collides, collides)
+        return Transcripts(slug, memory_slug, mode == "shared" and not is_mixed, collides, is_mixed)
 
     def host_folder(self, profile: Profile, how: Transcripts | None) -> str:
         """The real path of the shared folder; empty if nothing is shared."""
         if how is None or not how.shared:
             return ""
         folder = filled(profile.history.sharing.folder, slug=how.slug)
-        return trace(f"{profile.home_on(self._host)}/{folder}")[1]
+        return trace(f"{profile.history_on(self._host)}/{folder}")[1]
 
     def part(self, profile: Profile, workspace: Workspace, how: Transcripts | None) -> Part:
         home, store = trace(profile.home_on(self._host))[1], self._stores.of(profile, workspace)
@@ -74,46 +74,56 @@ class SlugSharing:
             if memory := filled(sharing.memory, slug=how.slug):
                 source = f"{store.home}/{memory}"
                 mounts.append(Mount("rw", f"{home}/{memory}", source, "memory, forked"))
-        return Part(mounts=tuple(mounts))
-
-    def is_pending(self, profile: Profile, workspace: Workspace, how: Transcripts | None) -> bool:
-        """Whether transcripts that used to be shared have yet to be forked."""
-        if how is None or how.shared:
-            return False
-        return how.slug not in self._stores.of(profile, workspace).names("fork/slugs")
+        notices = []
+        if how and how.is_mixed and how.slug not in store.names("mixed"):
+            notices.append(
+                f"{profile.name} keeps another folder's words with this project's sessions, so "
+                "from now on these are forked: new ones will not show outside flar."
+            )
+        return Part(mounts=tuple(mounts), notices=tuple(notices))
 
     def prepare(self, profile: Profile, workspace: Workspace, how: Transcripts | None) -> None:
         if how is None:
             return
         store = self._stores.of(profile, workspace)
         store.write_names("checked", self._checked)
-        if how.collides:
-            store.write_names("collided", store.names("collided") | {how.slug})
+        for record, applies in (("collided", how.collides), ("mixed", how.is_mixed)):
+            if applies:
+                store.write_names(record, store.names(record) | {how.slug})
         if memory := filled(profile.history.sharing.memory, slug=how.slug):
             with ROOT.sub(store.home) as home:
                 home.clear(memory, "dir")
 
-    def _holds_foreign(self, profile: Profile, workspace: Workspace, slug: str) -> bool:
-        """A project that was moved or deleted leaves its sessions. Each is read only once."""
-        known = self._stores.of(profile, workspace).names("checked")
-        self._checked = set()
-        with (
-            suppress(FileNotFoundError),
-            Tree.at(profile.home_on(self._host), linked_top=True) as tree,
-        ):
+    def _inspect(self, profile: Profile, workspace: Workspace, slug: str) -> str:
+        """`neighbour` if the folder holds a session of one, even of one that is gone by now;
+        `strayed` if one of ours went on in another project; else empty.
+
+        No byte is read twice: the store remembers how far each transcript was found clean.
+        """
+        checked = self._stores.of(profile, workspace).names("checked")
+        known = {path: int(size) for path, size in (line.rsplit(" ", 1) for line in checked)}
+        self._checked, found = set(), ""
+        if not os.path.isdir(root := profile.history_on(self._host)):
+            return ""
+        with Tree.at(root, linked_top=True).for_bulk_work() as tree:
             for finder in profile.history.finders:
                 for path in own_entries(tree, finder.glob, slug):
-                    if path not in known:
+                    status = tree.stat(path) if finder.visits else None
+                    size, done = status.st_size if status else 0, known.get(path, -1)
+                    if size != done:
                         try:
                             folder = read_head(tree, finder, path, slug).folder
+                            start = done if size > done else 0
+                            strayed = has_strayed(tree, finder, path, workspace, folder, start)
                         except (OSError, ValueError):
-                            folder = ""
-                        if not folder:
                             continue
-                        if is_neighbour(folder, slug, profile, workspace):
-                            return True
-                    self._checked.add(path)
-        return False
+                        if folder and is_neighbour(folder, slug, profile, workspace):
+                            return "neighbour"
+                        if strayed or not folder:
+                            found = "strayed" if strayed else found
+                            continue
+                    self._checked.add(f"{path} {size}")
+        return found
 
 
 def _has_twin(folder: str, wanted: str, rule: str, ours: str) -> bool:

@@ -92,7 +92,7 @@ def _transfer(
         db.exec_driver_sql(row.sql)
     for name, values in (("sessions", ids), ("folders", folders)):
         db.exec_driver_sql(f"CREATE TEMP TABLE flar_{name} (value TEXT PRIMARY KEY)")
-        rows = [(value,) for value in values if value.isprintable()]
+        rows = [(value,) for value in values if not re.search("[\ud800-\udfff]", value)]
         db.exec_driver_sql(f"INSERT INTO temp.flar_{name} VALUES (?)", rows or [("",)])
     for name in names.intersection(rules.bookkeeping) if is_new else ():
         _insert(db, name, Table(tuple(_columns(db, "source", name))), is_new)

@@ -49,11 +49,12 @@ class Staging(ExitStack):
         for source, tree in trees.items():
             for entry in plan.extras if source.trusted else ():
                 self._copy(tree, entry, merge=True)
+        sources = [(trees[source], ids) for source, ids in chosen.items()]
         for index in profile.history.indexes:
             if index.format == "map":
-                self._map(list(trees.values()), index, workspace)
+                self._map(sources, index, workspace)
             elif self.forked or self._existing is None:
-                self._lines(list(trees.values()), index, workspace)
+                self._lines(sources, index, workspace)
         for database in profile.history.databases:
             for source, ids in chosen.items():
                 notes += self._rows(trees[source], source, database, ids, workspace) if ids else []
@@ -78,7 +79,7 @@ class Staging(ExitStack):
         for name in (*self._databases, *self._replaced):
             self._existing.clear(name, "file")
             self._home.move(name, self._existing, name)
-        for name in ("record.json", "slugs"):
+        for name in ("record.json", "covers"):
             if ROOT.kind(f"{self._folder}/{name}"):
                 ROOT.move(f"{self._folder}/{name}", ROOT, f"{fork}/{name}")
 
@@ -107,9 +108,11 @@ class Staging(ExitStack):
             self._added += files if merge else [entry]
         return bool(files or folders)
 
-    def _lines(self, trees: list[Tree], index: Index, workspace: Workspace) -> None:
+    def _lines(
+        self, sources: list[tuple[Tree, set[str]]], index: Index, workspace: Workspace
+    ) -> None:
         """The fork's own lines stay as they are; each source adds those that are new."""
-        if not any(tree.kind(index.path) == "file" for tree in trees):
+        if not any(tree.kind(index.path) == "file" for tree, _ in sources):
             return
         seen: set[bytes] = set()
         with self._home.replacing(index.path) as out:
@@ -118,11 +121,9 @@ class Staging(ExitStack):
                     for kept in filter(None, self._existing.lines(index.path, MAX_LINE)):
                         out.write(kept := kept.rstrip(b"\n") + b"\n")
                         seen.add(_digest(kept))
-            for tree in trees:
+            for tree, ids in sources:
                 earlier = frozenset(seen)
-                for line, value in indexes.own_lines(
-                    tree, index, workspace, self.forked, Counter()
-                ):
+                for line, value in indexes.own_lines(tree, index, workspace, ids, Counter()):
                     if (digest := _digest(line)) not in earlier:
                         seen.add(digest)
                         out.write(line)
@@ -130,10 +131,12 @@ class Staging(ExitStack):
                             self._copy(tree, filled(index.attachment_path, id=id))
         self._replaced.append(index.path)
 
-    def _map(self, trees: list[Tree], index: Index, workspace: Workspace) -> None:
+    def _map(
+        self, sources: list[tuple[Tree, set[str]]], index: Index, workspace: Workspace
+    ) -> None:
         table: dict[str, str] = {}
-        for tree in trees:
-            table |= indexes.own_map(tree, index, workspace, self.forked)
+        for tree, ids in sources:
+            table |= indexes.own_map(tree, index, workspace, ids)
         if table:
             self._home.write(index.path, formats.dump(table, "json"))
             self._added.append(index.path)

@@ -32,6 +32,7 @@ class FolderStore:
         self.fork = f"{self.path}/fork"
         self.home = f"{self.fork}/home"
         self._state_dir = state_dir
+        self._lock = -1
 
     def exists(self) -> bool:
         found = ROOT.read_or_none(f"{self.path}/format", 64)
@@ -41,6 +42,9 @@ class FolderStore:
 
     def state(self) -> State:
         return "seeded" if self.exists() and os.path.isdir(self.fork) else "unseeded"
+
+    def covers(self, wanted: set[str]) -> bool:
+        return wanted <= self.names("fork/covers")
 
     def record(self) -> SeedRecord | None:
         if self.state() == "unseeded":
@@ -94,6 +98,16 @@ class FolderStore:
         with self._locked(fcntl.LOCK_SH):
             yield
 
+    def has_one_user(self) -> bool:
+        """Within `in_use` and `changing`: whether no other run is live."""
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        finally:
+            fcntl.flock(self._lock, fcntl.LOCK_SH)
+        return True
+
     @contextmanager
     def alone(self) -> Iterator[None]:
         with self._locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
@@ -123,7 +137,7 @@ class FolderStore:
     def _locked(self, how: int) -> Iterator[None]:
         while True:
             self._create()
-            fd = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+            self._lock = fd = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
             try:
                 try:
                     fcntl.flock(fd, how)
@@ -140,9 +154,13 @@ class FolderStore:
 class FolderStores:
     def __init__(self, host: Host) -> None:
         self._state_dir = host.state_dir
+        self._made: dict[tuple[str, str], FolderStore] = {}
 
     def of(self, profile: Profile | None, workspace: Workspace) -> FolderStore:
-        return FolderStore(self._state_dir, profile.name if profile else PROJECTS, workspace.root)
+        key = (profile.name if profile else PROJECTS, workspace.root)
+        if key not in self._made:
+            self._made[key] = FolderStore(self._state_dir, *key)
+        return self._made[key]
 
     def all(self) -> Iterator[FolderStore]:
         for marker in ROOT.glob("*/*/project", self._state_dir):

@@ -4,12 +4,19 @@ import os
 from collections.abc import Iterator
 
 from flar.adapters.history import indexes
-from flar.adapters.history.heads import Head, captured, filled, is_plainly_foreign, read_head
+from flar.adapters.history.heads import (
+    Head,
+    captured,
+    filled,
+    folder_at_a_glance,
+    has_strayed,
+    read_head,
+)
 from flar.adapters.history.sharing import is_neighbour, own_entries
 from flar.adapters.safefs import TooLargeError, Tree, check_size, kind_of
 from flar.domain.agent import Finder, Profile
 from flar.domain.history import Reason, Session, Source, Transcripts, Withheld, is_id
-from flar.domain.paths import within, within_any
+from flar.domain.paths import within
 from flar.domain.workspace import Workspace
 
 _TITLE_LENGTH = 120
@@ -39,7 +46,10 @@ class Survey:
         how: Transcripts | None,
         withheld: Withheld,
         titles: bool,
+        glances: dict[str, dict[str, str]],
     ) -> None:
+        """`glances` is shared between surveys, so that many projects cost one reading."""
+        self._glances = glances
         self._profile, self._history, self._workspace = profile, profile.history, workspace
         self._how, self._withheld, self._titles = how, withheld, titles
         self._slug = how.slug if how else ""
@@ -57,17 +67,18 @@ class Survey:
 
     def _found(self, tree: Tree, source: Source, finder: Finder, path: str) -> Session | Reason:
         try:
-            if self._how is None and is_plainly_foreign(tree, finder, path, self._workspace.names):
-                return "other_project"
+            if self._how is None:
+                glances = self._glances.setdefault(source.path, {})
+                if path not in glances:
+                    glances[path] = folder_at_a_glance(tree, finder, path)
+                if glances[path] and glances[path] not in self._workspace.names:
+                    return "other_project"
             head = read_head(tree, finder, path, self._slug)
             if reason := self._refusal(head):
                 return reason
             names = {"path": path, "id": head.id, "slug": self._slug}
-            log = filled(finder.log, **names)
-            if finder.visits and tree.kind(log) == "file":
-                visits = captured(tree, log, finder.visits)
-                if not all(within_any(folder, self._workspace.names) for folder in visits):
-                    return "also_elsewhere"
+            if has_strayed(tree, finder, filled(finder.log, **names), self._workspace, head.folder):
+                return "also_elsewhere"
             title, title_file = "", filled(finder.title_file, **names)
             if self._titles and finder.title and tree.kind(title_file) == "file":
                 title = next(captured(tree, title_file, finder.title, chunks=1), "")

@@ -1,13 +1,16 @@
 """One file of an agent's login or settings, from the host into a run and back.
 
 The copy lives in the sandbox's memory. In the agent's home, which is the store, there is only a
-link to it. An agent that saves by rename replaces that link; `settle` puts it back.
+link to it. An agent that saves by rename replaces that link; `relink` puts it back.
 """
 
 import os
+import re
 import time
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from flar.adapters import formats
 from flar.adapters.history.store import FolderStore
@@ -21,145 +24,211 @@ from flar.domain.plan import PrivateFile, private_folder
 from flar.domain.workspace import Host, Workspace
 
 
+class Place(NamedTuple):
+    """What all the files of one loan share."""
+
+    host: Host
+    workspace: Workspace
+    store: FolderStore
+    home: str
+    """The real path of the agent's home."""
+    extensions: tuple[str, ...]
+    """The user's own folders. A setting may name these without naming another project."""
+    look_up: Callable[[str], list[Any]]
+
+
 class Copy:
-    def __init__(
-        self,
-        file: HomeFile,
-        path: str,
-        home: str,
-        store: FolderStore,
-        host: Host,
-        workspace: Workspace,
-    ) -> None:
-        """`path` is where the agent looks; `home` is the real path of the agent's home."""
-        self.file, self._path, self._home = file, path, home
-        self._store, self._host, self._workspace = store, host, workspace
-        self._in_store = within(path, home)
-        self.name = os.path.relpath(path, home if self._in_store else host.home)
-        self.private = f"{private_folder(host.home)}/{self.name}" if self._in_store else path
+    def __init__(self, file: HomeFile, path: str, place: Place) -> None:
+        """`path` is where the agent looks inside."""
+        self.file, self._place, self._store = file, place, place.store
+        host = place.host
+        self._in_store = within(path, place.home)
+        self.name = os.path.relpath(path, place.home if self._in_store else host.home)
+        self._private = f"{private_folder(host.home)}/{self.name}" if self._in_store else path
+        folder = host.environ.get(file.folder_variable)
+        self._source = os.path.join(host.cwd, folder, self.name) if folder else path
+        self._kept = f"kept/{self.name}"
         self.forced: dict[str, Any] = dict(file.force)
         self.original = self._read_original()
         self._is_lent = self.original is not None
+        self._is_linked = False
         self.given: bytes | None = None
-        self._kept = f"kept/{self.name}"
 
+    @cached_property
     def host_document(self) -> Document:
-        """What the user wrote. Nothing that a sandbox wrote is in it."""
-        if self.original is None or self.file.format == "raw":
+        """What the user wrote, less other projects' entries. Nothing in it is a sandbox's."""
+        file, place = self.file, self._place
+        if self.original is None or file.format == "raw":
             return {}
         try:
-            return formats.parse(self.original, self.file.format)
+            document = formats.parse(self.original, file.format)
         except ValueError as error:
-            raise UsageError(f"{self._path}: {error}. Fix or remove the file.") from None
-
-    def is_present(self) -> bool:
-        return self.original is not None or self._store.read(self._kept) is not None
+            raise UsageError(f"{self._source}: {error}. Fix or remove the file.") from None
+        document = homefiles.scoped(
+            document, file, place.workspace, (place.home, *place.extensions)
+        )
+        if file.listed.by:
+            lists = [value for setting in file.listed.by for value in place.look_up(setting)]
+            homefiles.keep_listed(document, file.listed, lists)
+        return document
 
     def lend(self, why: str) -> list[PrivateFile]:
-        self.given = self._content()
-        return [] if self.given is None else [PrivateFile(self.private, self.given, why)]
+        self.given = self.content()
+        return [] if self.given is None else [PrivateFile(self._private, self.given, why)]
+
+    def content(self) -> bytes | None:
+        file, kept = self.file, self._store.read(self._kept)
+        if self.original is None and not self.forced:
+            return kept
+        if self.original is not None and not (file.is_filtered or self.forced):
+            return (
+                re.sub(file.drop_text.encode(), b"", self.original)
+                if file.drop_text
+                else self.original
+            )
+        document = formats.parse_untrusted(kept, file.format) or {}
+        if self.original is not None:
+            document = documents.fill(self.host_document, documents.pick(document, file.answers))
+        if self.forced:
+            document = deepcopy(document)
+        for path, value in self.forced.items():
+            documents.assign(document, path, value)
+        return formats.dump(document, file.format)
 
     def recover(self, was_lent: bool) -> None:
         """Take in what a run that is still live, or was killed, saved over the link."""
         saved = self._saved_in_store()
-        if saved is not None and (self.original is not None or not was_lent):
+        if saved is not None and not was_lent and self.original is None:
             self._keep(saved)
+        elif saved is not None and self.original is not None:
+            # That run may have been lent a token which the host has dropped since.
+            per_project = [a for a in self.file.answers if a.startswith(self.file.by_project)]
+            self._keep_answers(saved, per_project)
 
     def relink(self) -> None:
+        """Some agents fail on a link that leads nowhere, so with nothing to lend there is none."""
         if not self._in_store:
             return
+        self._is_linked = self.given is not None or self._store.read(self._kept) is not None
         with ROOT.sub(self._store.home) as home:
-            if home.kind(self.name) != "link" or home.link_text(self.name) != self.private:
-                if home.kind(self.name) != "file":
-                    home.clear(self.name, "link")
-                home.link(self.name, self.private)
+            if home.kind(self.name) not in ("file", "link"):
+                home.clear(self.name, "link")
+            if not self._is_linked:
+                home.unlink(self.name)
+            elif home.kind(self.name) != "link" or home.link_text(self.name) != self._private:
+                home.link(self.name, self._private)
             folder, name = os.path.split(self.name)
             for backup in list(home.glob(f"{name}*.ba[ck]*", folder)):
                 home.remove(backup)
 
-    def sync(self, sandbox_home: Tree) -> None:
-        """For a login. Refresh tokens are single-use, so both sides need the newest at once."""
+    def mirror(self, sandbox_home: Tree) -> None:
+        """Another run may put the link back at any time. It must then lead to the newest state."""
+        saved = self._saved_in_store()
+        if saved is None and self.given is None and self._read_private(sandbox_home) is None:
+            saved = self.given = self.content()
+        if saved is not None and saved != self._read_private(sandbox_home):
+            sandbox_home.write(self._relative, saved)
+
+    def sync_login(self, sandbox_home: Tree) -> None:
+        """Refresh tokens are single-use, so both sides need the newest at once."""
         current, inside = self._read_original(), self._inside(sandbox_home)
         if current != self.original:
-            self.original = current
+            self._set_original(current)
             if current is not None:
                 self._is_lent = True
-                self._give(sandbox_home, current)
+                self._give(sandbox_home)
         elif inside == self.given:
-            if not self._is_lent and (kept := self._store.read(self._kept)) not in (None, inside):
-                self._give(sandbox_home, kept or b"")
+            if not self._is_lent and self._store.read(self._kept) not in (None, inside):
+                self._give(sandbox_home)
         elif not self._is_lent:
             self._store.write(self._kept, inside)
             self.given = inside
-        elif self.file.rotates:
-            self._hand_back(inside)
+        elif inside is not None and self.file.format != "raw":
+            if self._hand_back(inside) or self._keep_answers(inside, self.file.answers):
+                self.given = inside
 
-    def settle(self, sandbox_home: Tree) -> None:
+    def has_unsaved_change(self, sandbox_home: Tree) -> bool:
+        inside = self._inside(sandbox_home)
+        if inside is None or inside == self.given or self.file.format == "raw":
+            return inside not in (None, self.given)
+        before, now = (
+            formats.parse_untrusted(raw, self.file.format) for raw in (self.given, inside)
+        )
+        return before != now
+
+    def settle_settings(self, sandbox_home: Tree) -> None:
         inside = self._inside(sandbox_home)
         if inside is not None and inside != self.given:
             self._keep(inside)
 
+    @property
+    def _relative(self) -> str:
+        return os.path.relpath(self._private, self._place.host.home)
+
+    def _set_original(self, content: bytes | None) -> None:
+        self.original = content
+        vars(self).pop("host_document", None)
+
     def _read_original(self) -> bytes | None:
-        links, real = trace(self._path)
-        if self._workspace.chooses(links, real) or not os.path.isfile(real):
+        links, real = trace(self._source)
+        if self._place.workspace.chooses(links, real) or not os.path.isfile(real):
             return None
         try:
             return ROOT.read(real, formats.MAX_DOCUMENT)
         except FileNotFoundError:
             return None
         except OSError as error:
-            raise UsageError(f"cannot read {self._path}: {error.strerror}.") from None
-
-    def _content(self) -> bytes | None:
-        file, kept = self.file, self._store.read(self._kept)
-        has_rules = file.only or file.drop or file.by_project or file.answers or self.forced
-        if file.format == "raw" or not has_rules or (self.original is None and not self.forced):
-            return kept if self.original is None else self.original
-        document = formats.parse_or_none(kept, file.format) or {}
-        if self.original is not None:
-            host = homefiles.scoped(self.host_document(), file, self._workspace, self._home)
-            document = documents.fill(host, documents.pick(document, file.answers))
-        for path, value in self.forced.items():
-            documents.assign(document, path, value)
-        return formats.dump(document, file.format)
+            raise UsageError(f"cannot read {self._source}: {error.strerror}.") from None
 
     def _saved_in_store(self) -> bytes | None:
         path = f"{self._store.home}/{self.name}"
         return ROOT.read_or_none(path, formats.MAX_DOCUMENT) if self._in_store else None
 
-    def _inside(self, sandbox_home: Tree) -> bytes | None:
-        if self._in_store and ROOT.kind(f"{self._store.home}/{self.name}") != "link":
-            return self._saved_in_store()
-        path = os.path.relpath(self.private, self._host.home)
-        return sandbox_home.read_or_none(path, formats.MAX_DOCUMENT)
+    def _read_private(self, sandbox_home: Tree) -> bytes | None:
+        return sandbox_home.read_or_none(self._relative, formats.MAX_DOCUMENT)
 
-    def _give(self, sandbox_home: Tree, content: bytes) -> None:
-        with suppress(OSError):
-            sandbox_home.write(os.path.relpath(self.private, self._host.home), content)
-            self.relink()
-            self.given = content
+    def _inside(self, sandbox_home: Tree) -> bytes | None:
+        """What the agent has now. It may have replaced or removed the link."""
+        kind = ROOT.kind(f"{self._store.home}/{self.name}") if self._in_store else "link"
+        if kind == "file":
+            self._is_linked = True
+            return self._saved_in_store()
+        return self._read_private(sandbox_home) if kind == "link" or not self._is_linked else None
+
+    def _give(self, sandbox_home: Tree) -> None:
+        content = self.content() or b""
+        sandbox_home.write(self._relative, content)
+        self.given = content
+        self.relink()
 
     def _keep(self, inside: bytes) -> None:
         """A file that the host lacks is kept whole; of one that it has, only the answers."""
-        if self.original is None:
-            if self.forced and (whole := formats.parse_or_none(inside, self.file.format)):
-                # What one run forces must not carry over into a run that does not.
-                documents.drop(whole, self.forced)
-                inside = formats.dump(whole, self.file.format)
-            self._store.write(self._kept, inside)
-        elif self.file.answers and (document := formats.parse_or_none(inside, self.file.format)):
-            earlier = formats.parse_or_none(self._store.read(self._kept), self.file.format) or {}
-            answers = homefiles.answered(document, self.host_document(), self.file)
-            answers = documents.fill(answers, documents.pick(earlier, self.file.answers))
-            self._store.write(
-                self._kept, formats.dump(answers, self.file.format) if answers else None
-            )
+        if self.original is not None:
+            self._keep_answers(inside, self.file.answers)
+            return
+        if self.forced and (whole := formats.parse_untrusted(inside, self.file.format)):
+            # What one run forces must not carry over into a run that does not.
+            documents.drop(whole, self.forced)
+            inside = formats.dump(whole, self.file.format)
+        self._store.write(self._kept, inside)
 
-    def _hand_back(self, inside: bytes | None) -> None:
-        document = formats.parse_or_none(inside, self.file.format)
-        original = formats.parse_or_none(self.original, self.file.format)
-        if document and original:
-            if updated := homefiles.rotated(document, original, self.file, time.time()):
-                content = formats.dump(updated, self.file.format)
-                ROOT.write(trace(self._path)[1], content)
-                self.original, self.given = content, inside
+    def _keep_answers(self, inside: bytes, wanted: Sequence[str]) -> bool:
+        format = self.file.format
+        document = formats.parse_untrusted(inside, format) if wanted else None
+        answers = documents.beyond(documents.pick(document or {}, wanted), self.host_document)
+        if answers:
+            earlier = formats.parse_untrusted(self._store.read(self._kept), format) or {}
+            merged = documents.fill(answers, documents.pick(earlier, self.file.answers))
+            self._store.write(self._kept, formats.dump(merged, format))
+        return bool(answers)
+
+    def _hand_back(self, inside: bytes) -> bool:
+        file = self.file
+        document, original = (
+            formats.parse_untrusted(raw, file.format) for raw in (inside, self.original)
+        )
+        updated = document and original and homefiles.rotated(document, original, file, time.time())
+        if updated:
+            ROOT.write(trace(self._source)[1], content := formats.dump(updated, file.format))
+            self._set_original(content)
+        return bool(updated)

@@ -2,19 +2,31 @@
 
 import os
 
+from flar.adapters.home.settings import AgentFiles
 from flar.adapters.host.view import View, expand
 from flar.adapters.safefs import ROOT, Tree, trace
+from flar.domain import homefiles
 from flar.domain.agent import Profile
+from flar.domain.paths import absolute
 
 _LINK_DEPTH = 3
 
 
-def show_extensions(view: View, profile: Profile, agent_home: str, home: str) -> None:
+def show_extensions(view: View, profile: Profile, files: AgentFiles) -> None:
+    agent_home, home, why = files.place.home, files.place.host.home, f"{profile.name}'s extensions"
+    copied = {f"{agent_home}/{copy.name}" for copy in files.settings}
     for pattern in (*profile.extensions, *profile.packages):
         for path in expand(pattern, agent_home, home):
-            real = view.show(path, f"{profile.name}'s extensions")
+            real = view.show(path, why) if path not in copied else None
             if real and pattern in profile.extensions:
                 _show_link_targets(view, real)
+    for setting in profile.path_settings:
+        for path in files.strings(setting):
+            view.show(absolute(path, agent_home, home), f"named in {profile.name}'s settings")
+    for setting in profile.command_settings:
+        for script in filter(None, map(homefiles.script_of, files.strings(setting))):
+            if os.path.isfile(path := absolute(script, "/", home)):
+                view.show(path, f"run by {profile.name}'s settings")
 
 
 def _show_link_targets(view: View, folder: str) -> None:
@@ -30,9 +42,10 @@ def _show_link_targets(view: View, folder: str) -> None:
 
 def drop_stale_mount_points(store_home: Tree, profile: Profile, agent_home: str) -> None:
     """An empty `hooks.json`, left where the host's was mounted, would be a parse error."""
+    copies = {file.path for file in profile.settings}
     for pattern in profile.extensions:
         for name in () if pattern.startswith(("~", "/")) else list(store_home.glob(pattern)):
             status, kind = store_home.stat(name), store_home.kind(name)
             is_stale = kind == "link" or (kind == "file" and status and not status.st_size)
-            if is_stale and not os.path.exists(f"{agent_home}/{name}"):
+            if is_stale and name not in copies and not os.path.exists(f"{agent_home}/{name}"):
                 store_home.unlink(name)

@@ -10,6 +10,7 @@ from jeepney.io.blocking import open_dbus_connection
 from jeepney.wrappers import unwrap_msg
 
 from flar.adapters.keyring.service import BUS_NAME, SERVICE
+from flar.domain.errors import KeyringError, NoSuchItemError
 from flar.domain.plan import Secret
 from flar.domain.workspace import Host
 
@@ -30,21 +31,21 @@ class HostKeyring:
             with _deadline(_CALL_SECONDS):
                 self._connection = open_dbus_connection(self._address or "none:")
         except (OSError, ValueError, RuntimeError, KeyError, DBusErrorResponse):
-            raise LookupError("there is no session bus to reach a keyring on") from None
+            raise KeyringError("there is no session bus to reach a keyring on") from None
         try:
             with self._connection:
                 secrets = [secret for item in items if (secret := self._item(dict(item), unlock))]
         except (OSError, ValueError, DBusErrorResponse):
-            raise LookupError("no keyring answers on the session bus") from None
+            raise KeyringError("no keyring answers on the session bus") from None
         if not secrets:
-            raise LookupError(f"the keyring has no login for {items[0].get('service', 'it')}")
+            raise NoSuchItemError(f"the keyring has no login for {items[0].get('service', 'it')}")
         return tuple(secrets)
 
     def _item(self, attributes: dict[str, str], unlock: bool) -> Secret | None:
         unlocked, locked = self._call(SERVICE, "Service.SearchItems", "a{ss}", attributes)
         if locked and not unlocked:
             if not (unlock and self._unlock(locked[0])):
-                raise LookupError("the keyring is locked")
+                raise KeyringError("the keyring is locked")
             unlocked = locked
         if not unlocked:
             return None

@@ -1,0 +1,90 @@
+"""An agent's files, and what the host's own copies of them say."""
+
+import hashlib
+import os
+import re
+from typing import Any
+
+from flar.adapters import formats
+from flar.adapters.history.store import FolderStore
+from flar.adapters.home.copies import Copy, Place
+from flar.adapters.host.view import expand
+from flar.domain import documents
+from flar.domain.agent import HomeFile, Profile
+from flar.domain.workspace import Host, Workspace
+
+
+class AgentFiles:
+    """A *setting* is `FILE:dotted.path`, or the name of a variable.
+
+    Values come from the host's files only: a sandbox must not choose what a later run is given.
+    """
+
+    def __init__(
+        self,
+        host: Host,
+        profile: Profile,
+        workspace: Workspace,
+        store: FolderStore,
+        home: str,
+        live: bool,
+    ) -> None:
+        self._profile, self._live = profile, live
+        outside = [each for each in profile.extensions if each.startswith(("~/", "/"))]
+        extensions = tuple(path for each in outside for path in expand(each, home, host.home))
+        self.place = Place(host, workspace, store, home, extensions, self.values)
+        self.settings = self.copies(profile.settings)
+        self.recover(self.settings)
+
+    def copies(self, files: tuple[HomeFile, ...]) -> list[Copy]:
+        host, home, copies = self.place.host, self.place.home, []
+        for file in files:
+            plain = self._profile.locate(file._replace(path=file.path.lstrip("*")), host, home)
+            others = expand(file.path, home, host.home) if "*" in file.path else []
+            copies += [Copy(file, path, self.place) for path in dict.fromkeys((plain, *others))]
+        return copies
+
+    def values(self, setting: str) -> list[Any]:
+        if ":" not in setting:
+            return [self.place.host.environ.get(setting)]
+        named = self._named(setting)
+        return [
+            value for copy, path in named for value in documents.select(copy.host_document, path)
+        ]
+
+    def strings(self, setting: str) -> list[str]:
+        return [value for value in self.values(setting) if value and isinstance(value, str)]
+
+    def filled(self, template: str) -> str | None:
+        """With `{SETTING}` and `{home_digest}` filled in. None if a setting has no value."""
+
+        def value(found: re.Match[str]) -> str:
+            if found[1] == "home_digest":
+                return hashlib.sha256(os.fsencode(self.place.home)).hexdigest()[:16]
+            return self.strings(found[1])[0]
+
+        try:
+            return re.sub(r"\{(.+?)\}", value, template)
+        except IndexError:
+            return None
+
+    def is_set_inside(self, setting: str) -> bool:
+        """Unlike the rest, this counts what was kept from inside too."""
+        return any(
+            any(documents.select(formats.parse_untrusted(copy.content(), copy.file.format), path))
+            for copy, path in self._named(setting)
+        )
+
+    def force(self, settings: dict[str, str]) -> None:
+        for setting, value in settings.items():
+            for copy, path in self._named(setting):
+                copy.forced[path] = value
+
+    def recover(self, copies: list[Copy]) -> None:
+        lent = self.place.store.names("lent") if copies else set()
+        for copy in copies if self._live else ():
+            copy.recover(was_lent=copy.name in lent)
+
+    def _named(self, setting: str) -> list[tuple[Copy, str]]:
+        pattern, _, path = setting.partition(":")
+        return [(copy, path) for copy in self.settings if documents.matches(copy.name, pattern)]
