@@ -1,6 +1,6 @@
 """The only code that touches trees which a sandbox can write.
 
-Every path is walked from a directory descriptor, one name at a time, and no link is followed.
+Every path is walked from a directory descriptor, and no link is followed.
 Only regular files are opened, and every read has a bound. All failures are `OSError`.
 """
 
@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from typing import BinaryIO, TypeVar
+
+from flar.adapters import libc
 
 T = TypeVar("T")
 
@@ -312,6 +314,13 @@ class Tree:
         return flags & ~os.O_NOFOLLOW if self._linked_top and depth == 0 else flags
 
     def _descend(self, names: list[str], create: bool) -> int:
+        if names and not self._linked_top:
+            # The kernel can do the whole walk. Name by name is for what must be made or unlocked.
+            fd = libc.open_without_links(self.fd, os.fsencode("/".join(names)), _FOLDER)
+            if fd >= 0:
+                return fd
+            if fd == -errno.ENOENT and not create:
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
         fd = self.fd
         try:
             for depth, name in enumerate(names):

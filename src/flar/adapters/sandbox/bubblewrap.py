@@ -76,8 +76,9 @@ class Bubblewrap:
             sockets = [each.fileno() for each in (*services.listeners, services.bus) if each]
             sentry = Sentry(init, watch, relock, settle, [spawned.door.fileno(), *sockets])
             stack.callback(relay.take_terminal_back)
-            stack.callback(sentry.dismiss)
+            stack.callback(sentry.wait)
             stack.callback(settle)
+            stack.callback(sentry.dismiss)
             stack.callback(end_sandbox, init)
             relay.start(agent, agent_pidfd)
             spawned.let_go()

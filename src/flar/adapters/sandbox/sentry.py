@@ -46,10 +46,12 @@ class Sentry:
             os._exit(0)
 
     def dismiss(self) -> None:
-        """Returns when the last check is done."""
+        """Starts the last check."""
         with suppress(BrokenPipeError):
             os.write(self._lifeline, b".")
         os.close(self._lifeline)
+
+    def wait(self) -> None:
         os.waitpid(self._pid, 0)
 
 
