@@ -134,7 +134,8 @@ def test_a_full_disk_starts_nothing_and_loses_nothing(scene):
     many(scene, 30, "x" * 50_000)
     state = scene.folder(".local/state")
     run = f"{FLAR} exec -m codex -- sh -c '{COUNT}'; echo status $?"
-    script = f"mount -t tmpfs -o size=1m x {state}; {run}; mount -o remount,size=50m {state}; {run}"
+    fill = f"mount -t tmpfs -o size=9m x {state}; head -c 8M /dev/zero > {state}/filler"
+    script = f"{fill}; {run}; rm {state}/filler; {run}"
     done = scene.run("unshare", "-Urm", "sh", "-c", script)
     assert done.stdout == "status 125\n30\nstatus 0\n"
     assert "No space left" in done.stderr

@@ -7,10 +7,14 @@ Inode numbers are reused, so each mounted file is held open to keep its number t
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 
 from flar.adapters.guard.marks import Mark
 from flar.adapters.safefs import ROOT
 from flar.domain.ports import Relock
+
+# Each takes a descriptor. Places beyond these are still mounted, but judged by their content.
+_MAX_SEALS = 400
 
 
 class Seals:
@@ -20,7 +24,7 @@ class Seals:
         self._sealed: set[tuple[str, tuple[int, ...]]] = set()
         self._locked: dict[str, tuple[int, ...]] = {}
         self._pins: dict[str, int] = {}
-        for each in mounted:
+        for each in islice(mounted, _MAX_SEALS):
             if self._pin(each.path) == each.identity:
                 self._sealed.add((each.role, each.identity))
                 self._locked[each.path] = each.identity

@@ -63,14 +63,16 @@ class RunWatch:
         events = self._events
         assert events
         events.drain()
-        for _ in range(_MAX_ROUNDS):
-            if woken and not events.is_pending:
-                break
-            woken, events.is_pending = True, False
-            self._follow_root()
-            self._sweeper.sweep(events)
-            self._watch(events)
-        self._update(finished=False)
+        # The tree changes under the check. The next one tries again, and the last one reports.
+        with suppress(OSError):
+            for _ in range(_MAX_ROUNDS):
+                if woken and not events.is_pending:
+                    break
+                woken, events.is_pending = True, False
+                self._follow_root()
+                self._sweeper.sweep(events)
+                self._watch(events)
+            self._update(finished=False)
 
     def finish(self) -> None:
         self._seals.relock = None

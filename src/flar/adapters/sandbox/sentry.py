@@ -40,6 +40,8 @@ class Sentry:
             for _ in range(2):
                 os.open(os.devnull, os.O_RDWR)
             _keep(lifeline, init_pidfd, watch, relock, if_orphaned)
+        except OSError:
+            pass  # The journal is left unfinished, so flar repeats the check and names the error.
         except BaseException:
             traceback.print_exc()
         finally:
