@@ -182,3 +182,8 @@ def test_a_resumed_launch_loads_no_heavy_library(scene):
     python = FLAR.removesuffix("flar") + "python3"
     loaded = json.loads(scene.run(python, "-c", code).stdout.splitlines()[-1])
     assert not {"pydantic", "sqlalchemy", "trio", "rich", "jeepney", "yaml"} & set(loaded)
+
+
+def test_a_state_folder_that_cannot_be_made(scene):
+    env = {"XDG_STATE_HOME": str(scene.write("file", ""))}
+    assert_refused(scene, [], 125, "set XDG_STATE_HOME", env=env)

@@ -438,3 +438,25 @@ def test_files_move_and_branches_switch_beside_a_submodule(scene):
         scene.inside("git mv file libs/file && git reset -q --hard && git checkout -qb x").stderr
         == ""
     )
+
+
+def test_a_worktree_in_the_sandboxs_own_tmp_works(scene):
+    scene.repository()
+    script = f"git worktree add -q /tmp/w && sleep 0.3 && cd /tmp/w && {COMMIT}"
+    assert scene.inside(script).stderr == ""
+    scene.inside("git worktree prune && test ! -e .git/worktrees/w")
+
+
+@pytest.mark.parametrize(
+    ("setup", "command", "lifted"),
+    [
+        ("", "git remote add x y", [".git/config"]),
+        ("git worktree add -q a/w", "git worktree remove a/w", [".git/worktrees", "a/w"]),
+        (SUBMODULE, "git submodule update", [".git/modules", "libs/sub"]),
+    ],
+)
+def test_the_documented_ways_to_lift_a_guard_work(scene, setup, command, lifted):
+    scene.repository()
+    scene.repository(scene.other)
+    scene.outside(setup)
+    assert scene.inside(command, *(f"--rw={path}" for path in lifted)).stderr == ""

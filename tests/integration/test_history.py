@@ -420,3 +420,10 @@ def test_a_refresh_while_shared_does_not_keep_a_session_from_a_later_fork(scene,
     claude_session(scene.home / ".claude", claude.name, "later", scene.project, "words")
     scene.flar("seed", "-m", "claude", "--refresh")
     assert ids(scene.report("seed", *flags, "--refresh")) == ["later"]
+
+
+def test_sessions_shared_since_an_earlier_fork_survive_a_collision(scene, claude):
+    scene.inside("true", "-m", "claude", "--history", "fork")
+    claude_session(scene.home / ".claude", claude.name, "later", scene.project, "words")
+    (scene.home / "work-alpha").mkdir()
+    scene.inside(f"test -s {claude}/later.jsonl", "-m", "claude")

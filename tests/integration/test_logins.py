@@ -235,3 +235,15 @@ def test_an_absurdly_nested_setting_is_not_kept(scene):
     scene.write(".codex/config.toml", "")
     scene.inside(f"echo '[notice{'.a' * 900}]' >> ~/.codex/config.toml", "-m", "codex")
     scene.inside("! grep notice ~/.codex/config.toml", "-m", "codex")
+
+
+def test_a_login_that_the_host_ends_is_not_kept(scene):
+    login = scene.write(LOGINS["claude"], oauth("secret", 60))
+    run = scene.start(
+        f"read x; sleep 1.5; {save('.flar/.credentials.json', oauth('secret2', 999))}",
+        "-m",
+        "claude",
+    )
+    login.unlink()
+    run.communicate("\n")
+    assert b"secret" not in bytes_below(scene.state)

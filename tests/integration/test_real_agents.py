@@ -257,3 +257,11 @@ def test_ctrl_z_and_fg(agents, scene, name):
         terminal.settle(1)
         terminal.submit("WORD_BACK")
         terminal.expect("SAW WORD_BACK END")
+
+
+def test_a_cd_into_an_added_folder_is_not_another_project(agents, scene):
+    line = ["--add-dir", "/tmp", "-p", "WORD_ONE RUN<<cd /tmp>>"]
+    scene.flar("-m", "claude", *agents.flags, "--", *line)
+    assert b'"cwd":"/tmp"' in bytes_below(scene.home / ".claude/projects")
+    done = agents.inside("claude", "again", resume=True)
+    assert ("WORD_ONE" in done.stdout, done.stderr) == (True, "")

@@ -20,6 +20,8 @@ from flar.domain.gitconfig import is_harmless, render
         "core.editor=code --wait",
         "core.fsmonitor=true",
         "mine.colour=blue",
+        "http.postbuffer=500m",
+        "gpg.format=ssh",
     ],
 )
 def test_harmless_entries(entry):
@@ -32,6 +34,9 @@ def test_harmless_entries(entry):
         "core.fsmonitor=./x",
         "core.somethingnew=x",
         "core.worktree=/home",
+        "core.hookspath=1",
+        "include.path=true",
+        "http.sslverify=false",
         "alias.st=!x",
         "alias.st=log --output=x",
         "alias.st=rebase -x y",

@@ -103,6 +103,8 @@ class Finder(NamedTuple):
     log: str = "{path}"
     visits: str = ""
     """A pattern in `log` that captures each folder from which the session was continued."""
+    excursion: str = ""
+    """Text that marks a line where a folder was entered by a command, not by resuming there."""
     title: str = ""
     title_file: str = "{path}"
 

@@ -49,4 +49,8 @@ def proxy_variables(port: int) -> list[Variable]:
     url = f"http://127.0.0.1:{port}"
     values = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "NO_PROXY": _LOCALHOST}
     values |= {name.lower(): value for name, value in values.items()}
+    # JAVA_TOOL_OPTIONS would reach every JVM, but makes each print a line.
+    java = [f"-D{p}.proxyHost=127.0.0.1 -D{p}.proxyPort={port}" for p in ("http", "https")]
+    values["GRADLE_OPTS"] = " ".join(java)
+    values["MAVEN_OPTS"] = " ".join([*java, "-Daether.connector.http.useSystemProperties=true"])
     return given({**values, "NODE_USE_ENV_PROXY": "1"}, "the proxy")

@@ -15,17 +15,20 @@ _SENSITIVE_SECTIONS = frozenset(
     trailer transfer uploadpack url web""".split()  # noqa: SIM905
 )
 _SENSITIVE_NAME = r"cmd|command|program|helper|path|editor|pager|driver|hook|exec|script|tool|bin"
+# A number is also a file name, and some switches turn a protection off.
+_SENSITIVE_SWITCH = rf"{_SENSITIVE_NAME}|dir|file|tree|pack$|vcs|proxy|template|ssl|protect|fsck"
 _HARMLESS = r"""(?x)
     core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|autocrlf|eol
         |precomposeunicode|safecrlf|quotepath|abbrev|sparsecheckout|sparsecheckoutcone
         |untrackedcache|splitindex|longpaths|whitespace|commentchar|compression)
-    |branch\..+\.(merge|rebase|description|vscode-merge-base|gh-merge-base)
+    |branch\..+\.(merge|rebase|description|vscode-merge-base|gh-merge-base|github-pr-.+)
     |branch\.(autosetupmerge|autosetuprebase|sort)
     |remote\..+\.(fetch|push|mirror|tagopt|prune|promisor|partialclonefilter|gh-resolved)
     |submodule\.(.+\.)?(active|branch|ignore|recurse)
     |(commit|push)\.gpgsign|commit\.verbose|pull\.(rebase|ff)|fetch\.(prune|prunetags)
     |push\.(default|autosetupremote|followtags)|rebase\.(autostash|autosquash|updaterefs)
     |merge\.(ff|conflictstyle)|diff\.(algorithm|renames|colormoved)|init\.defaultbranch
+    |gpg\.format|credential\.(.+\.)?username|maintenance\.strategy
     |gc\.auto|maintenance\.auto|receive\.denynonfastforwards|lfs\.repositoryformatversion
     |lfs\..+\.(access|locksverify)
 """
@@ -68,6 +71,9 @@ def is_harmless(key: str, value: str) -> bool:
     for keys, values in _HARMLESS_VALUES.items():
         if re.fullmatch(keys, key):
             return bool(re.fullmatch(values, value))
+    is_switch = re.fullmatch(r"(?i)true|false|yes|no|on|off|[0-9]+[kmg]?", value)
+    if is_switch and not re.search(_SENSITIVE_SWITCH, name) and not program_words(key, value):
+        return True
     if section in _SENSITIVE_SECTIONS:
         return bool(re.fullmatch(_HARMLESS, key))
     return not re.search(_SENSITIVE_NAME, name)

@@ -66,7 +66,8 @@ def coverage(workspace: Workspace, how: Transcripts | None) -> set[str]:
     """What a seeding takes care of. A run that needs more than its fork covers tops it up."""
     if how is None:
         return {workspace.root, workspace.start}
-    return set() if how.shared else {how.slug}
+    # An earlier `--history fork` does not cover the sessions that were shared since.
+    return set() if how.shared else {f"{how.slug}/{'for good' if how.is_mixed else 'asked'}"}
 
 
 def is_id(text: object) -> bool:

@@ -13,6 +13,7 @@ from flar.adapters.guard.marks import Mark, mark
 from flar.adapters.guard.seals import Seals
 from flar.adapters.guard.watch import Journal, RunWatch
 from flar.adapters.history.store import FolderStores
+from flar.adapters.host.checkouts import pointer_target
 from flar.adapters.host.git import Git, Gits
 from flar.adapters.safefs import ROOT, trace
 from flar.adapters.validation import load_record
@@ -51,7 +52,10 @@ class GitGuard:
             marks.append(mark(path, role))
 
         Walk(scope, git, indexes.at_launch, visit).run()
-        restrictions = [each for found in marks for each in _mounts_for(found, scope, gate)]
+        # The records of a worktree that is gone must stay prunable, so they are only watched.
+        stale = [m.path for m in marks if m.role == "gitdir" and not gate and _is_stale(m.path)]
+        in_use = (found for found in marks if not within_any(found.path, stale))
+        restrictions = [each for found in in_use for each in _mounts_for(found, scope, gate)]
         mounts = [same("ro" if gate else "rw", path, "the project's repository") for path in shared]
         folders = packages.package_folders(root) if gate else []
         for folder in folders:
@@ -75,6 +79,11 @@ class GitGuard:
             started_ns=time.time_ns() - _CLOCK_TICK_NS,
             scope=scope._replace(exempt=(*scope.exempt, *frozen)),
             marks=tuple(marks),
+            mounted=(
+                *(each.dest for each in restrictions if each.kind == "ro"),
+                *scope.hidden,
+                *scope.protected,
+            ),
             agent_files=agent_files,
             seen=tuple(autoruns.snapshot(root, agent_files)),
             transcripts=transcripts,
@@ -93,7 +102,7 @@ class GitGuard:
                 journal = _load(folder) if is_ours else None
                 if journal and not journal.finished:
                     # git replaces a config often, and it may have got its inode number back.
-                    seals = Seals((m for m in journal.marks if m.role in ("hooks", "script")), True)
+                    seals = Seals((m for m in journal.mounted_marks() if m.role != "config"), True)
                     RunWatch(folder, journal, git, Indexes(git), seals).finish()
                     journal = _load(folder)
                 if journal:
@@ -143,13 +152,16 @@ class Surveyed:
         ROOT.make_folder(folder)
         with _claimed(folder, wait=True):
             journal = self._journal
-            mounted = [
-                m for m in journal.marks if m.kind and m.role in (*_MOUNTED, "hidden", "protected")
-            ]
-            seals = Seals(mounted, journal.scope.userns)
+            seals = Seals(journal.mounted_marks(), journal.scope.userns)
             watch = RunWatch(folder, journal, self._git, self._indexes, seals)
             watch.save()
             yield watch
+
+
+def _is_stale(gitdir: str) -> bool:
+    is_worktree = os.path.dirname(gitdir).endswith("/worktrees")
+    back = pointer_target(f"{gitdir}/gitdir") if is_worktree else None
+    return back is not None and not ROOT.kind(trace(back)[1])
 
 
 def _mounts_for(found: Mark, scope: Scope, gate: bool) -> list[Mount]:

@@ -52,7 +52,10 @@ class Scope(NamedTuple):
 def is_worktree_elsewhere(gitdir: str, scope: Scope) -> bool:
     """Inside, such a checkout looks deleted, and `git worktree prune` would drop its records."""
     back = pointer_target(f"{gitdir}/gitdir")
-    return back is not None and not within_any(trace(back)[1], scope.writable)
+    if back is None or within_any(dot_git := trace(back)[1], scope.writable):
+        return False
+    # One that was made inside, in the sandbox's own /tmp, does not exist here.
+    return trace(pointer_target(dot_git, b"gitdir: ") or "/")[1] == gitdir
 
 
 class Walk:

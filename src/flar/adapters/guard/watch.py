@@ -31,6 +31,7 @@ class Journal(NamedTuple):
     started_ns: int
     scope: Scope
     marks: tuple[Mark, ...]
+    mounted: tuple[str, ...]
     agent_files: tuple[str, ...]
     seen: tuple[Seen, ...]
     transcripts: str
@@ -38,6 +39,12 @@ class Journal(NamedTuple):
     """For a gate, the `node_modules` that there were."""
     findings: tuple[Finding, ...] = ()
     finished: bool = False
+
+    def mounted_marks(self) -> list[Mark]:
+        mounted = set(self.mounted)
+        return [
+            each for each in self.marks if each.path in mounted and each.kind in ("file", "dir")
+        ]
 
 
 class RunWatch:

@@ -82,7 +82,16 @@ def has_strayed(
         return False
     visits = set(captured(tree, log, finder.visits, start=max(start - _OVERLAP, 0)))
     ours = {*workspace.names, began_in} - {""}
-    return not all(within_any(folder, ours) for folder in visits)
+    foreign = {folder for folder in visits if not within_any(folder, ours)}
+    for line in filter(None, tree.lines(log, MAX_LINE)) if foreign and finder.excursion else ():
+        found = re.findall(finder.visits.encode(), line)
+        if entered := foreign.intersection(
+            _unquoted(raw.decode(errors="replace")) for raw in found
+        ):
+            if finder.excursion.encode() not in line:
+                break
+            foreign -= entered
+    return bool(foreign)
 
 
 def captured(

@@ -129,9 +129,15 @@ class FolderStore:
 
     def _create(self) -> None:
         if not self.exists():
-            ROOT.write(f"{self.path}/project", os.fsencode(self.project))
-            ROOT.write(f"{self.path}/format", FORMAT)
-            os.chmod(self._state_dir, 0o700)
+            try:
+                ROOT.write(f"{self.path}/project", os.fsencode(self.project))
+                ROOT.write(f"{self.path}/format", FORMAT)
+                os.chmod(self._state_dir, 0o700)
+            except OSError as error:
+                raise SandboxError(
+                    f"cannot keep state in {self._state_dir}: {error.strerror}. "
+                    "Make room there, or set XDG_STATE_HOME to a folder that you can write."
+                ) from None
 
     @contextmanager
     def _locked(self, how: int) -> Iterator[None]:

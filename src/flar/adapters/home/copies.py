@@ -143,7 +143,7 @@ class Copy:
         elif not self._is_lent:
             self._store.write(self._kept, inside)
             self.given = inside
-        elif inside is not None and self.file.format != "raw":
+        elif inside is not None and current is not None and self.file.format != "raw":
             if self._hand_back(inside) or self._keep_answers(inside, self.file.answers):
                 self.given = inside
 

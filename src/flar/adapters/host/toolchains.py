@@ -12,7 +12,8 @@ _FOLDERS = """
     .nvm/versions .local/share/fnm .volta .bun/bin .deno/bin .pyenv .local/share/uv/python
     .local/share/uv/tools .local/share/pipx/venvs .local/pipx/venvs .rustup .cargo/bin go/bin
     .asdf .tool-versions .local/share/mise/installs .local/share/mise/shims .rbenv
-    .sdkman/candidates .terminfo
+    .sdkman/candidates .terminfo .npm-global/bin .npm-global/lib/node_modules
+    miniconda3/bin miniconda3/lib miniforge3/bin miniforge3/lib anaconda3/bin anaconda3/lib
 """
 _PERSONAL_BIN = (".local/bin", "bin")
 _PATH_VARIABLES = ("SHELL", "JAVA_HOME", "GOROOT", "PYENV_ROOT", "VIRTUAL_ENV", "TERMINFO")
