@@ -1,10 +1,12 @@
-"""The few system calls that Python 3.11's `os` lacks."""
+"""System calls that `os` lacks: in every Python, or in conda's and uv's, built on an old libc."""
 
 import ctypes
 import os
 import struct
+from contextlib import suppress
 
-SYS_OPENAT2, RESOLVE_NO_SYMLINKS = 437, 4
+SYS_PIDFD_SEND_SIGNAL, SYS_PIDFD_OPEN, SYS_OPENAT2 = 424, 434, 437
+RESOLVE_NO_SYMLINKS, MFD_CLOEXEC = 4, 1
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
 
@@ -14,6 +16,20 @@ def call(function: str, *arguments: int | bytes | None) -> int:
         number = ctypes.get_errno()
         raise OSError(number, f"{function}: {os.strerror(number)}")
     return result
+
+
+def memfd() -> int:
+    return call("memfd_create", b"flar", MFD_CLOEXEC)
+
+
+def pidfd_open(pid: int) -> int:
+    return call("syscall", SYS_PIDFD_OPEN, pid, 0)
+
+
+def send_signal(pidfd: int, number: int) -> None:
+    """Does nothing if the process has ended."""
+    with suppress(ProcessLookupError):
+        call("syscall", SYS_PIDFD_SEND_SIGNAL, pidfd, number, None, 0)
 
 
 def open_without_links(folder: int, path: bytes, flags: int) -> int:

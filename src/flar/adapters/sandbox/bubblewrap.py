@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
+from flar.adapters import libc
 from flar.adapters.host.programs import for_the_host
 from flar.adapters.safefs import Tree, by_descriptor
 from flar.adapters.sandbox.mountpoints import MountPoints
@@ -60,13 +61,13 @@ class Bubblewrap:
         log.info("sandbox stands; the agent is process %d", agent)
         with ExitStack() as stack:
             try:
-                init = os.pidfd_open(_parent_of(agent))
+                init = libc.pidfd_open(_parent_of(agent))
                 stack.callback(end_sandbox, init)
                 root = Tree.at(f"/proc/{agent}/root")
                 mount_points.verify(root)
-                services = _furnish(plan, agent, root, os.pidfd_open(spawned.monitor), loan)
+                services = _furnish(plan, agent, root, libc.pidfd_open(spawned.monitor), loan)
                 relock = partial(lock_inside, Namespace(agent, "mnt"), root)
-                agent_pidfd = os.pidfd_open(agent)
+                agent_pidfd = libc.pidfd_open(agent)
             except OSError as error:
                 raise NoSandboxError(
                     f"cannot reach into the sandbox ({error.strerror}). flar needs Linux 5.3 or "

@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
+from flar.adapters import libc
 from flar.domain.ports import Relock, Watch
 
 # A command that ends at once is not worth a watch: closing inotify costs some milliseconds.
@@ -59,8 +60,7 @@ class Sentry:
 
 def end_sandbox(init_pidfd: int) -> None:
     """When the first process of a PID namespace is gone, so are all the others."""
-    with suppress(ProcessLookupError):
-        signal.pidfd_send_signal(init_pidfd, signal.SIGKILL)
+    libc.send_signal(init_pidfd, signal.SIGKILL)
     readable([init_pidfd], None)
 
 

@@ -44,7 +44,7 @@ class SignalRelay:
     def start(self, pid: int, pidfd: int) -> None:
         """Call before the agent is let go: what arrived during the set-up is delivered first."""
         while early := signal.sigtimedwait(self.relayed, 0):
-            _send(pidfd, early.si_signo)
+            libc.send_signal(pidfd, early.si_signo)
         witness = _Witness(self._waited) if self.has_terminal else None
         threading.Thread(target=self._relay, args=(pid, pidfd, witness), daemon=True).start()
 
@@ -80,11 +80,11 @@ class SignalRelay:
                 by_terminal = info.si_code == SI_KERNEL and info.si_signo != signal.SIGHUP
                 to_group = witness and witness.has_got(info.si_signo) and _shares_our_group(pid)
                 if not (by_terminal or to_group):
-                    _send(pidfd, info.si_signo)
+                    libc.send_signal(pidfd, info.si_signo)
                 wait = 0.002 if info.si_signo == signal.SIGTSTP else wait
             elif _is_stopped(pid):
                 _suspend()
-                _send(pidfd, signal.SIGCONT)
+                libc.send_signal(pidfd, signal.SIGCONT)
 
 
 class _Witness:
@@ -120,11 +120,6 @@ def _shares_our_group(pid: int) -> bool:
     with suppress(ProcessLookupError):
         return os.getpgid(pid) == os.getpgrp()
     return True
-
-
-def _send(pidfd: int, number: int) -> None:
-    with suppress(ProcessLookupError):
-        signal.pidfd_send_signal(pidfd, number)
 
 
 def _is_stopped(pid: int) -> bool:

@@ -8,6 +8,7 @@ import struct
 from collections.abc import Sequence
 from contextlib import suppress
 
+from flar.adapters import libc
 from flar.adapters.safefs import ROOT
 from flar.adapters.sandbox import arguments, seccomp
 from flar.domain.errors import NoSandboxError
@@ -88,7 +89,7 @@ class Spawned:
 
 
 def _in_memory(content: bytes) -> int:
-    fd = os.memfd_create("flar")
+    fd = libc.memfd()
     with open(fd, "wb", closefd=False) as file:
         file.write(content)
     os.lseek(fd, 0, os.SEEK_SET)
