@@ -224,3 +224,11 @@ def test_removing_a_hidden_link_or_a_subfolders_config_widens_nothing(scene):
     (package / ".env").symlink_to(scene.write(package / "real", "secret"))
     scene.inside("rm .env .flar.json", "--repo", cwd=package)
     assert scene.inside("cat real", cwd=package).stdout == ""
+
+
+def test_a_link_among_transcripts_is_disarmed_during_a_busy_run(scene):
+    plant = "cd ~/.claude/projects/*; sleep 0.2; ln -s /etc/passwd x.jsonl"
+    scene.inside(
+        f"{plant}; while test -L x.jsonl; do touch $OLDPWD/noise; sleep 0.05; done", "-m", "claude"
+    )
+    assert list((scene.home / ".claude/projects").rglob("x.jsonl.flar-aside-*"))

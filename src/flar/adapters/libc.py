@@ -1,4 +1,4 @@
-"""System calls that `os` lacks: in every Python, or in conda's and uv's, built on an old libc."""
+"""System calls that `os` lacks: in every Python, or in one built on an old libc, as conda's is."""
 
 import ctypes
 import os

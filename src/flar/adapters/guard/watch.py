@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -56,6 +57,7 @@ class RunWatch:
         with suppress(OSError):
             self._root = ROOT.handle(journal.root)
         self._events: Events | None = None
+        self._transcripts_due = 0.0
         self._load(journal)
 
     def save(self) -> None:
@@ -79,6 +81,10 @@ class RunWatch:
                 self._follow_root()
                 self._sweeper.sweep(events)
                 self._watch(events)
+            if (began := time.monotonic()) >= self._transcripts_due:
+                self._transcripts(self._journal)
+                # A large folder is walked less often: at most a hundredth of the time goes on it.
+                self._transcripts_due = began + max(0.5, 100 * (time.monotonic() - began))
             self._update(finished=False)
 
     def finish(self) -> None:

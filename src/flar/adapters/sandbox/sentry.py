@@ -7,6 +7,7 @@ watches on through Ctrl-Z, and if flar dies it ends the sandbox and makes the la
 import os
 import select
 import signal
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -81,8 +82,12 @@ def _keep(
     try:
         if not readable([lifeline], _GRACE_SECONDS):
             events = watch.begin(relock)
-            while lifeline not in (ready := readable([lifeline, events], _PERIOD_SECONDS)):
-                watch.check(woken=bool(ready))
+            due = time.monotonic() + _PERIOD_SECONDS
+            while lifeline not in readable([lifeline, events], max(due - time.monotonic(), 0)):
+                # By the clock, so that a stream of idle events cannot put the full check off.
+                is_due = time.monotonic() >= due
+                watch.check(woken=not is_due)
+                due = time.monotonic() + _PERIOD_SECONDS if is_due else due
                 readable([lifeline], _PAUSE_SECONDS)
     finally:
         # Also when the watch itself failed: a sandbox does not run unguarded.
