@@ -110,10 +110,12 @@ class Sweeper:
         if self._seals.is_locked(now):
             return
         for hook in hooks_in(now.path):
-            if self._is_recent(hook) and not self._is_users(hook):
+            if self._is_recent(hook) and not _is_empty(hook) and not self._is_users(hook):
                 self._set_aside(hook, "is a hook that appeared during the run")
 
     def _script(self, now: Mark) -> None:
+        if _is_empty(now.path):
+            return
         if self._seals.take_replaced(now) and now.kind:
             if not self._is_users(now.path):
                 self._report(Finding(now.path, "is run by git, and was replaced during the run"))
@@ -182,3 +184,8 @@ class Sweeper:
         self.known[now.path, now.role] = now
         if now.role != "link":
             self._seals.lock(now.path)
+
+
+def _is_empty(path: str) -> bool:
+    """A checkout creates a file first and fills it after. It is judged when it is filled."""
+    return ROOT.read_or_none(path, 0) == b""
