@@ -20,8 +20,11 @@ def parents(path: str) -> Iterator[str]:
         yield path
 
 
+def from_home(path: str, home: str) -> str:
+    """`path` with a leading `~` filled in, and nothing else changed."""
+    return home + path[1:] if path == "~" or path.startswith("~/") else path
+
+
 def absolute(path: str, base: str, home: str) -> str:
     """`path` as a user writes it: absolute, from `~`, or relative to `base`."""
-    if path == "~" or path.startswith("~/"):
-        path = home + path[1:]
-    return "/" + posixpath.normpath(posixpath.join(base, path)).lstrip("/")
+    return "/" + posixpath.normpath(posixpath.join(base, from_home(path, home))).lstrip("/")

@@ -4,6 +4,7 @@ import os
 from functools import cached_property
 
 from flar.adapters import formats
+from flar.adapters.history.store import PROJECTS
 from flar.adapters.safefs import trace
 from flar.adapters.validation import Validator
 from flar.domain.agent import Profile
@@ -13,7 +14,7 @@ from flar.domain.workspace import Host
 
 _PACKAGE = os.path.dirname(__file__)
 # These are folders of flar's own, beside the agents' stores.
-_RESERVED = ("projects", "validated")
+_RESERVED = (PROJECTS, "validated")
 
 
 class TomlProfiles:

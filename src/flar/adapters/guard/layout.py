@@ -14,7 +14,7 @@ from flar.adapters.host.git import Git
 from flar.adapters.safefs import ASIDE, ROOT, trace
 from flar.domain import gitconfig
 from flar.domain.gitconfig import Entry
-from flar.domain.paths import within_any
+from flar.domain.paths import from_home, within_any
 
 Role = Literal[
     "gitdir", "config", "hooks", "script", "gitfile", "commondir", "link", "todo", "strategy",
@@ -223,4 +223,4 @@ class Walk:
                 self._place(f"{real}/{name}", "script", via)
 
     def _from(self, base: str, value: str) -> str:
-        return self._scope.home + value[1:] if value.startswith("~/") else os.path.join(base, value)
+        return os.path.join(base, from_home(value, self._scope.home))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 
+from flar.adapters.history.store import PROJECTS, FolderStore
 from flar.adapters.safefs import trace
 from flar.domain.paths import parents, within
 from flar.domain.workspace import Host, Workspace
@@ -23,7 +24,7 @@ def for_the_host(name: str, host: Host, workspace: Workspace) -> str | None:
     """A program that flar runs outside the sandbox: not from any folder that was ever a project."""
     for _, steps in candidates(name, host, workspace):
         folders = {folder for step in steps for folder in parents(step)}
-        stores = (f"{host.state_dir}/projects/{Workspace.at(folder).key}" for folder in folders)
+        stores = (FolderStore(host.state_dir, PROJECTS, folder).path for folder in folders)
         if not any(map(os.path.exists, stores)):
             return steps[-1]
     return None

@@ -60,6 +60,5 @@ def _show_programs(view: View, layout: Layout, folder: str) -> None:
         if kind == "link" and layout.shows(trace(path)[1]):
             view.lead_to(path, "on PATH")
         elif kind == "file" and os.access(path, os.R_OK | os.X_OK):
-            with ROOT.open(path) as file:
-                if file.read(4) == b"\x7fELF":
-                    view.show(path, "on PATH")
+            if ROOT.peek(path, 4) == b"\x7fELF":
+                view.show(path, "on PATH")

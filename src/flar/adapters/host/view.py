@@ -31,8 +31,6 @@ class View:
         if self._workspace.chooses(links, real):
             return None
         if not within(real, self._workspace.root):
-            if within(self._host.home, real) and within(real, self._host.home):
-                return None
             if within(real, self._host.state_dir) or self._reveals(real, system=not links):
                 return None
             self.mounts.append(same("ro", real, why))
@@ -48,7 +46,7 @@ class View:
     def _reveals(self, real: str, system: bool) -> bool:
         # A system folder may hold home; the plan covers it up. A link may not lead to such a place.
         if within(self._host.home, real):
-            return not system or real == "/"
+            return not system or real in ("/", self._host.home)
         return os.path.isdir(real) and real in self._private
 
     def _add(self, links: list[tuple[str, str]], why: str) -> None:

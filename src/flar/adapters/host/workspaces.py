@@ -4,7 +4,7 @@ import os
 
 from flar.adapters.host.checkouts import checkout_at, enclosing_checkout
 from flar.domain.errors import UsageError
-from flar.domain.paths import absolute
+from flar.domain.paths import absolute, from_home
 from flar.domain.workspace import Host, Workspace
 
 
@@ -13,7 +13,7 @@ class HostWorkspaces:
         self._host = host
 
     def open(self, path: str | None, must_exist: bool = True) -> Workspace:
-        path = self._expanded(path or ".")
+        path = from_home(path or ".", self._host.home)
         if must_exist and not os.path.isdir(path):
             raise UsageError(f"{path} is not a folder. Name the project's folder.")
         real = os.path.realpath(path)
@@ -27,6 +27,3 @@ class HostWorkspaces:
         if checkout is None:
             return workspace
         return workspace._replace(root=checkout.top, repository=checkout.main)
-
-    def _expanded(self, path: str) -> str:
-        return self._host.home + path[1:] if path == "~" or path.startswith("~/") else path

@@ -14,6 +14,7 @@ from flar.adapters.host.programs import for_the_host
 from flar.adapters.safefs import Tree, by_descriptor
 from flar.adapters.sandbox.mountpoints import MountPoints
 from flar.adapters.sandbox.namespaces import Namespace, listen_inside, lock_inside, reap_helpers
+from flar.adapters.sandbox.procfs import state_and_parent
 from flar.adapters.sandbox.sentry import Sentry, end_sandbox, readable
 from flar.adapters.sandbox.signals import SignalRelay
 from flar.adapters.sandbox.spawning import Spawned
@@ -61,7 +62,7 @@ class Bubblewrap:
         log.info("sandbox stands; the agent is process %d", agent)
         with ExitStack() as stack:
             try:
-                init = libc.pidfd_open(_parent_of(agent))
+                init = libc.pidfd_open(state_and_parent(agent)[1])
                 stack.callback(end_sandbox, init)
                 root = Tree.at(f"/proc/{agent}/root")
                 mount_points.verify(root)
@@ -121,8 +122,3 @@ def _furnish(plan: Plan, agent: int, root: Tree, ended: int, loan: Loan | None) 
             bus.listen()
     ports = [*plan.egress.ports, *([plan.proxy_port] if plan.proxy_port else [])]
     return Services(plan, listen_inside(agent, ports), bus, ended, loan.sync if loan else None)
-
-
-def _parent_of(pid: int) -> int:
-    with open(f"/proc/{pid}/stat", "rb") as status:
-        return int(status.read().rpartition(b")")[2].split()[1])

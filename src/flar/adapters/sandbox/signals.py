@@ -10,6 +10,7 @@ import threading
 from contextlib import suppress
 
 from flar.adapters import libc
+from flar.adapters.sandbox.procfs import state_and_parent
 
 SI_KERNEL = 0x80
 _POLL_SECONDS = 0.2
@@ -123,8 +124,8 @@ def _shares_our_group(pid: int) -> bool:
 
 
 def _is_stopped(pid: int) -> bool:
-    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as status:
-        return status.read().rpartition(b")")[2].split()[:1] == [b"T"]
+    with suppress(OSError):
+        return state_and_parent(pid)[0] == b"T"
     return False
 
 
