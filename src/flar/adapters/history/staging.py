@@ -44,6 +44,7 @@ class Staging(ExitStack):
                 chosen[session.source].add(session.id)
                 self.forked.add(session.id)
             else:
+                self._discard(session.entries)
                 notes.append(f"session {session.id} could not be read and was left out.")
             advance(session.size)
         for source, tree in trees.items():
@@ -82,6 +83,12 @@ class Staging(ExitStack):
         for name in ("record.json", "covers"):
             if ROOT.kind(f"{self._folder}/{name}"):
                 ROOT.move(f"{self._folder}/{name}", ROOT, f"{fork}/{name}")
+
+    def _discard(self, entries: tuple[str, ...]) -> None:
+        for entry in entries:
+            self._home.remove(entry)
+        while self._added and self._added[-1] in entries:
+            self._added.pop()
 
     def _copy(self, tree: Tree, entry: str, merge: bool = False) -> bool:
         """With `merge`, the files of a folder are added one by one to a folder that exists."""
