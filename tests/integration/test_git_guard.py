@@ -460,3 +460,18 @@ def test_the_documented_ways_to_lift_a_guard_work(scene, setup, command, lifted)
     scene.repository(scene.other)
     scene.outside(setup)
     assert scene.inside(command, *(f"--rw={path}" for path in lifted)).stderr == ""
+
+
+def test_the_guard_finds_the_systems_git_when_path_lacks_it(scene):
+    scene.repository()
+    path = {"PATH": f"{scene.base}/bwrap"}
+    assert scene.inside("echo two > file; git add file", env=path).stderr == ""
+    assert scene.git("status", "--short") == "M  file"
+
+
+def test_an_index_that_was_unreadable_before_the_run_is_left_alone(scene):
+    index = scene.repository() / ".git/index"
+    index.write_bytes(b"damaged \0\0\xe0\0")
+    scene.outside("sleep 0.05")
+    assert scene.inside("true").stderr == ""
+    assert index.exists()

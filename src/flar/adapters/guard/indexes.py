@@ -30,7 +30,12 @@ class Indexes:
         return self._seen[gitdir][1]
 
 
-def _stamps(gitdir: str, names: list[str]) -> list[tuple[str, object]]:
+def has_changed(gitdir: str, names: list[str], since_ns: int) -> bool:
+    """Whether the index, or a shared index that it may build on, was written since then."""
+    return any(stamp and stamp[-1] >= since_ns for _, stamp in _stamps(gitdir, names))
+
+
+def _stamps(gitdir: str, names: list[str]) -> list[tuple[str, tuple[int, ...] | None]]:
     paths = [f"{gitdir}/{n}" for n in names if n == "index" or n.startswith("sharedindex.")]
     found = zip(paths, map(ROOT.stat, paths), strict=True)
     return [(path, s and (s.st_ino, s.st_size, s.st_ctime_ns)) for path, s in found]

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from flar.adapters.guard.configs import ConfigJudge
 from flar.adapters.guard.events import Events
-from flar.adapters.guard.indexes import Indexes
+from flar.adapters.guard.indexes import Indexes, has_changed
 from flar.adapters.guard.layout import Role, Scope, Walk, is_worktree_elsewhere
 from flar.adapters.guard.marks import Mark, fingerprint, hooks_in, mark
 from flar.adapters.guard.seals import Seals
@@ -40,7 +40,7 @@ class Sweeper:
         self.visited: list[tuple[str, Role]] = []
         self._edited_on_host: set[str] = set()
         self._events: Events | None = None
-        self._since_ns = 0
+        self._since_ns = self._started_ns = 0
 
     def sweep(self, events: Events) -> None:
         """A check during the run."""
@@ -52,7 +52,7 @@ class Sweeper:
 
         They were not guarded, so of these only what has changed since `started_ns` is judged.
         """
-        self._events = None
+        self._events, self._started_ns = None, started_ns
         walk = self._walk()
         walk.run()
         self._since_ns = started_ns
@@ -68,6 +68,7 @@ class Sweeper:
         found, index = self._indexes.now(gitdir, common, names), f"{gitdir}/index"
         is_forged = any(mode != "160000" for mode, _ in found or ())
         is_unreadable = found is None and self._events is None
+        is_unreadable = is_unreadable and has_changed(gitdir, names, self._started_ns)
         if (is_forged or is_unreadable) and self._scope.guards(index) and self._is_recent(index):
             self._set_aside(index, "could not be checked; `git reset` makes a new one")
         return [path for _, path in found or ()]

@@ -28,7 +28,9 @@ class UserConfig(NamedTuple):
 class Git:
     def __init__(self, host: Host, workspace: Workspace) -> None:
         self._host, self._workspace = host, workspace
-        self._program = for_the_host("git", host, workspace)
+        # The sandbox has the system's git whatever PATH says, so the guard must have it too.
+        path = f"{host.environ.get('PATH', '')}:/usr/local/bin:{os.defpath}"
+        self._program = for_the_host("git", host._replace(environ={"PATH": path}), workspace)
         self._parsed: dict[bytes, list[Entry] | None] = {}
 
     @cached_property
