@@ -319,6 +319,12 @@ def test_bad_connections_do_not_disturb_a_good_one(sandbox, serve):
         assert connection.recv(4) == b"fine"
 
 
+def test_a_server_that_speaks_first_always_gets_502(sandbox, serve):
+    connect = sandbox("--allow-host", "a.test")
+    port = serve(lambda connection: connection.sendall(b"SSH-2.0\r\n\r\n"), HOST_A).port
+    assert {get(connect(), f"http://a.test:{port}/")[0] for _ in range(200)} == {502}
+
+
 def test_a_client_that_leaves_is_noticed_by_the_server(sandbox, serve):
     requests = []
     port = serve(lambda connection: requests.append(read_all(connection)), HOST_A).port

@@ -117,7 +117,6 @@ class _Conversation:
         async def upload() -> None:
             nonlocal failure
             try:
-                await server.send(request)
                 await client.pass_body(server)
                 if not is_upgrade and not await client.socket.recv(1, socket.MSG_PEEK):
                     server.socket.shutdown(socket.SHUT_WR)
@@ -130,8 +129,10 @@ class _Conversation:
                     server.socket.shutdown(socket.SHUT_WR)
 
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(upload)
             try:
+                # The head goes first: h11 cannot judge an answer to a request that it has not seen.
+                await server.send(request)
+                nursery.start_soon(upload)
                 await self._download(server, request.method)
             except (h11.ProtocolError, OSError):
                 failure = _AnswerError(502, f"{self._destination[0]} sent no valid answer")
