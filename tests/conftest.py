@@ -11,6 +11,7 @@ from support.agents import NAMES, Agents
 from support.model import Model
 from support.scene import Scene
 
+pytest_plugins = ["support.network", "support.keyring"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -92,6 +92,12 @@ def test_config_as_people_save_it(scene, encoding):
         assert scene.inside("echo $HTTP_PROXY").stdout == "\n"
 
 
+def test_padded_words_and_ports_as_text_work(scene):
+    scene.write(CONFIG, {"network": " None ", "allow_ports": ["8080", 8081.0]})
+    plan = scene.flar("exec", "--dry-run", "true").stdout
+    assert all(word in plan for word in ("no internet", "localhost:8080", "localhost:8081"))
+
+
 def test_flags_beat_config_and_lists_add_up(scene):
     scene.write(CONFIG, {"network": "none", "allow_ports": [8001]})
     output = scene.flar(

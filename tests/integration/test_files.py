@@ -53,21 +53,6 @@ def test_kernel_settings_are_not_writable_even_for_root(scene):
 
 
 @pytest.mark.parametrize(
-    "script",
-    [
-        "date +%z",
-        "getent services http",
-        "cat /etc/os-release",
-        "id -un",
-        "nproc",
-        "awk 'BEGIN{print 1}'",
-    ],
-)
-def test_system_facts_are_as_on_the_host(scene, script):
-    assert scene.inside(script).stdout == scene.outside(script).stdout
-
-
-@pytest.mark.parametrize(
     ("folder", "reason"),
     [
         ("/", "holds your home"),
@@ -130,29 +115,6 @@ def test_a_project_reached_through_a_link_keeps_its_spelling(scene):
     link = scene.home / "link"
     link.symlink_to(scene.project)
     assert scene.inside("pwd; pwd -P", cwd=link).stdout == f"{link}\n{scene.project}\n"
-
-
-def test_caches_last_per_project_and_the_hosts_stay_out(scene):
-    scene.write(".cache/host", "x")
-    scene.inside("echo kept > ~/.cache/x")
-    assert scene.inside("ls ~/.cache").stdout == "x\n"
-    assert scene.inside("ls ~/.cache", cwd=scene.other).stdout == ""
-    assert os.listdir(scene.home / ".cache") == ["host"]
-
-
-def test_toolchains_in_home_work_but_personal_scripts_stay_out(scene):
-    scene.write(".nvm/versions/node/v1/bin/tool", "#!/bin/sh\necho tool\n", 0o755)
-    scene.write(".local/bin/wrapper", "#!/bin/sh\nKEY=secret\n", 0o755)
-    shutil.copy("/usr/bin/true", scene.home / ".local/bin/binary")
-    added = (
-        f"{scene.home}/.nvm/versions/node/v1/bin:{scene.home}/.local/bin:{scene.home}:{scene.other}"
-    )
-    scene.env["PATH"] = f"{added}:{scene.env['PATH']}"
-    output = scene.inside("tool && binary && echo $PATH").stdout
-    assert output.startswith("tool\n")
-    assert "beta" not in output
-    scene.assert_denied("wrapper")
-    scene.assert_denied("touch ~/.nvm/versions/node/v1/bin/tool")
 
 
 def test_a_subfolder_is_open_alone_unless_repo_is_given(scene):

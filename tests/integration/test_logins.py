@@ -113,14 +113,6 @@ def oauth(name, expires_in, **more):
     return json.dumps({"claudeAiOauth": {**fields, **more}})
 
 
-@pytest.mark.parametrize(("expires_in", "expected"), [(60, "new"), (6 * 3600, "old")])
-def test_a_refresh_inside_reaches_the_host_only_when_one_was_due(scene, expires_in, expected):
-    login = scene.write(LOGINS["claude"], oauth("old", expires_in))
-    scene.inside(save(".flar/.credentials.json", oauth("new", 9999, planted=1)), "-m", "claude")
-    fields = json.loads(login.read_text())["claudeAiOauth"]
-    assert (fields["refreshToken"], "planted" in fields) == (expected, False)
-
-
 def test_a_refresh_on_the_host_reaches_a_live_run(scene):
     scene.write(LOGINS["claude"], oauth("old", 60))
     run = scene.start(

@@ -1,27 +1,27 @@
-"""The real Claude Code, Codex, Copilot and Reasonix, against a model on loopback."""
+"""The real Claude Code, Codex, Copilot, Reasonix, Qwen Code and OpenCode, against a model on loopback."""
 
-import json
 import re
 import sqlite3
 import time
 from contextlib import closing
 
 import pytest
-from support.agents import NAMES, get_ready, leave
+from support.agents import HOMES, NAMES, get_ready, leave
 from support.scene import FLAR, bytes_below, snapshot
 from support.terminal import Terminal
 
 SHELL_CALL = "RUN<<echo WORD_$((6*7)) $(cat ~/secret) | tee made>>"
 
 
-def converse(agents, name, prompt, **options):
+def converse(agents, name, prompt, until=" END", **options):
     with agents.terminal(name, **options) as terminal:
         asked = get_ready(terminal, name)
         terminal.submit(prompt)
-        terminal.expect(" END")
-        text = terminal.text
+        terminal.expect(until)
+        # OpenCode shows the title that it asked for before the answer.
+        terminal.settle(2 if name == "opencode" else 0)
         assert leave(terminal, name) == 0
-    return asked, text
+    return asked
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -41,10 +41,9 @@ def test_interactive_use_and_answers_are_kept(agents, scene, name):
     settings = {
         path: content for path, content in snapshot(scene.home).items() if "config.toml" in path
     }
-    asked, text = converse(agents, name, SHELL_CALL)
-    assert asked
-    assert "SAW WORD_42 END" in text
-    assert converse(agents, name, "WORD_AGAIN")[0] == []
+    asked = converse(agents, name, SHELL_CALL, "SAW WORD_42 END")
+    assert asked or name in ("qwen", "opencode")
+    assert converse(agents, name, "WORD_AGAIN") == []
     assert settings.items() <= snapshot(scene.home).items()
     assert not list(scene.state.glob("codex/*/fork/home/packages"))
     assert b"key-of-" not in bytes_below(scene.state)
@@ -56,17 +55,20 @@ def test_this_projects_history_resumes_and_the_others_is_absent(agents, scene, n
         scene.repository(project)
         converse(agents, name, f"{word} typed", flar=False, cwd=project)
         agents.outside(name, f"{word} printed", cwd=project)
-    on_host = bytes_below(scene.home / f".{name}")
+    on_host = bytes_below(scene.home / HOMES[name])
     assert b"WORD_BETA" in on_host
-    before = snapshot(scene.home / f".{name}")
+    before = snapshot(scene.home / HOMES[name])
 
     plan = scene.report("seed", "-m", name, "--dry-run")
-    assert sorted(each["title"] for each in plan["sessions"]) == [
-        "WORD_ALPHA printed",
-        "WORD_ALPHA typed",
-    ]
+    # OpenCode has the model make a title up.
+    titles = (
+        ["SAW WORD_ALPHA END"] * 2
+        if name == "opencode"
+        else ["WORD_ALPHA printed", "WORD_ALPHA typed"]
+    )
+    assert sorted(each["title"] for each in plan["sessions"]) == titles
     assert scene.flar("seed", "-m", name).stderr == ""
-    assert snapshot(scene.home / f".{name}") == before
+    assert snapshot(scene.home / HOMES[name]) == before
 
     assert "SAW WORD_ALPHA WORD_NEW END" in agents.inside(name, "WORD_NEW", resume=True).stdout
     assert "SAW WORD_ALPHA WORD_NEW END" in agents.inside(name, "again", resume=True).stdout
@@ -78,7 +80,7 @@ def test_this_projects_history_resumes_and_the_others_is_absent(agents, scene, n
     if is_shared:
         assert "WORD_NEW" in agents.outside(name, "again", resume=True)
     else:
-        assert snapshot(scene.home / f".{name}") == before
+        assert snapshot(scene.home / HOMES[name]) == before
     with agents.terminal(name) as terminal:
         assert set(get_ready(terminal, name)) <= {"Yes, I accept"}
 
@@ -126,7 +128,7 @@ def test_refresh_and_a_corrupt_database_both_leave_sessions_resumable(agents, sc
             for word in ("WORD_INSIDE", "WORD_LATER"):
                 assert db.execute("SELECT 1 FROM search_index(?)", (word,)).fetchall()
     scene.flar("forget", "--yes")
-    for path in (scene.home / f".{name}").glob("*"):
+    for path in (scene.home / HOMES[name]).glob("*"):
         if re.search(r"\.(sqlite|db)", path.name):
             path.write_bytes(b"corrupt" * 1000)
     done = agents.inside(name, "again", resume=True)
@@ -154,10 +156,50 @@ def test_ask_keeps_the_agents_own_sandbox_working(agents, scene, name):
     assert "SAW WORD_42 WORD_49 END" in agents.inside(name, call, "-ask").stdout
 
 
-def test_copilot_reuses_the_hosts_unpacked_program(agents, scene):
-    agents.outside("copilot", "hello")
-    agents.inside("copilot", "hello")
-    assert scene.report("status", "-m", "copilot")["stores"][0]["size"] < 20 << 20
+@pytest.mark.parametrize("ran_on_the_host", [True, False])
+def test_copilot_is_not_unpacked_for_each_project(agents, scene, ran_on_the_host):
+    if ran_on_the_host:
+        agents.outside("copilot", "hello")
+    for project in (scene.project, scene.other):
+        assert "SAW END" in agents.inside("copilot", "hello", cwd=project).stdout
+    report = scene.report("status", "--all")
+    assert sum(each["size"] for each in report["stores"] + report["caches"]) < 40 << 20
+    assert len(list(scene.state.glob("cache/unpacked/copilot/*"))) == (not ran_on_the_host)
+    probe = "cd ~/.cache/copilot/pkg/linux-*/[0-9]*/ && ls | grep -q js && ! touch x"
+    scene.inside(probe, "-m", "copilot")
+
+
+def test_opencode_follows_the_base_folders_and_works_outside_a_repository(agents, scene):
+    scene.env |= {
+        "XDG_DATA_HOME": str(scene.base / "data"),
+        "XDG_CONFIG_HOME": str(scene.base / "config"),
+    }
+    (scene.home / ".config").rename(scene.base / "config")
+    scene.write(scene.base / "config/opencode/AGENTS.md", "WORD_NOTES")
+    agents.outside("opencode", "WORD_OLD")
+    agents.outside("opencode", "WORD_BETA", cwd=scene.other)
+    assert "SAW WORD_NOTES WORD_OLD END" in agents.inside("opencode", "again", resume=True).stdout
+    assert "WORD_BETA" not in scene.everything_visible("-m", "opencode")
+
+
+def test_an_mcp_server_in_home_starts(agents, scene):
+    scene.write("servers/one.sh", f"touch {scene.project}/started")
+    server = {"command": "sh", "args": [f"{scene.home}/servers/one.sh"]}
+    scene.write(".claude.json", {"mcpServers": {"one": server}})
+    agents.inside("claude", "hello")
+    assert (scene.project / "started").exists()
+
+
+def test_claudes_hooks_rules_and_agents_are_in_effect(agents, scene):
+    scene.write("dotfiles/hook.sh", "#!/bin/sh\necho WORD_HOOK", 0o755)
+    hooks = {
+        "UserPromptSubmit": [{"hooks": [{"type": "command", "command": "~/dotfiles/hook.sh"}]}]
+    }
+    scene.write(".claude/settings.json", {"hooks": hooks})
+    scene.write(".claude/rules/a.md", "WORD_RULE")
+    scene.write(".agents/skills/s/SKILL.md", "---\nname: s\ndescription: WORD_SKILL\n---\n")
+    assert "SAW WORD_HOOK WORD_RULE" in agents.inside("claude", "hello").stdout
+    assert "WORD_SKILL" in agents.inside("codex", "hello").stdout
 
 
 @pytest.mark.parametrize(
@@ -170,26 +212,6 @@ def test_a_moved_home_and_the_users_instructions_are_in_effect(agents, scene, na
     (scene.home / "moved" / {"claude": "CLAUDE.md", "codex": "AGENTS.md"}[name]).symlink_to(notes)
     agents.outside(name, "WORD_OLD")
     assert "SAW WORD_NOTES WORD_OLD END" in agents.inside(name, "again", resume=True).stdout
-
-
-def test_a_token_that_codex_refreshes_reaches_the_host(agents, scene):
-    config = f'model = "test-model"\nopenai_base_url = "{agents.model.url}/v1"\nchatgpt_base_url = "{agents.model.url}"\n'
-    scene.write(
-        ".codex/config.toml", config + "analytics.enabled = false\nfeatures.plugins = false\n"
-    )
-    tokens = {
-        "id_token": "e30.e30.x",
-        "access_token": "old",
-        "refresh_token": "old",
-        "account_id": "1",
-    }
-    login = scene.write(
-        ".codex/auth.json", {"tokens": tokens, "last_refresh": "2020-01-01T00:00:00Z"}
-    )
-    override = f"CODEX_REFRESH_TOKEN_URL_OVERRIDE={agents.model.url}/oauth/token"
-    agents.inside("codex", "hello", "--env", override, status=None)
-    assert json.loads(login.read_text())["tokens"]["refresh_token"].startswith("refresh-")
-    assert b"refresh-" not in bytes_below(scene.state)
 
 
 def test_a_shared_claude_session_continued_from_another_project_ends_the_sharing(agents, scene):

@@ -1,9 +1,9 @@
-"""How to set up and drive the four agents that npm has."""
+"""How to set up and drive the agents that npm has."""
 
 from support.scene import FLAR
 from support.terminal import Terminal
 
-NAMES = ("claude", "codex", "copilot", "reasonix")
+NAMES = ("claude", "codex", "copilot", "reasonix", "qwen", "opencode")
 # Arguments for a new turn, and for a turn that continues the last session.
 TURNS = {
     "claude": (["-p"], ["--continue", "-p"]),
@@ -13,13 +13,18 @@ TURNS = {
     ),
     "copilot": (["-s", "-p"], ["--continue", "-s", "-p"]),
     "reasonix": (["run", "-p"], ["run", "-p", "-c"]),
+    "qwen": (["-p"], ["--continue", "-p"]),
+    "opencode": (["run"], ["run", "-c"]),
 }
+HOMES = {name: f".{name}" for name in NAMES} | {"opencode": ".local/share/opencode"}
 # What each UI shows when it is ready, and its first-run questions with the keys that say yes.
 READY = {
     "claude": "← for agents",
     "codex": "test-model default",
     "copilot": "? help",
     "reasonix": "Shift+Tab",
+    "qwen": "Type your message",
+    "opencode": "ctrl+p commands",
 }
 DOWN = "\x1b[B"
 QUESTIONS = {
@@ -31,7 +36,7 @@ QUESTIONS = {
     "remember this folder": [DOWN, "\r"],
     "usage statistics?": ["n\r"],
 }
-QUIT = {"claude": "/exit", "codex": "/quit", "copilot": "/exit", "reasonix": "exit"}
+QUIT = {"codex": "/quit", "reasonix": "exit"}
 
 
 def get_ready(terminal, name):
@@ -51,7 +56,7 @@ def get_ready(terminal, name):
 
 
 def leave(terminal, name):
-    terminal.submit(QUIT[name])
+    terminal.submit(QUIT.get(name, "/exit"))
     return terminal.wait()
 
 
@@ -67,6 +72,8 @@ class Agents:
             "COPILOT_PROVIDER_API_KEY": "key-of-copilot",
             "COPILOT_MODEL": "test-model",
             "TEST_PROVIDER_KEY": "key-of-codex",
+            "KEY_FOR_QWEN": "key-of-qwen",
+            "KEY_FOR_OPENCODE": "key-of-opencode",
         }
         scene.write(
             ".codex/config.toml",
@@ -95,6 +102,26 @@ api_key_env = "TEST_KEY"
 """,
         )
         scene.write(".reasonix/.env", "TEST_KEY=key-of-reasonix\n")
+        provider = {"id": "test-model", "baseUrl": f"{model.url}/v1", "envKey": "KEY_FOR_QWEN"}
+        scene.write(
+            ".qwen/settings.json",
+            {
+                "modelProviders": {"openai": [provider]},
+                "security": {"auth": {"selectedType": "openai"}},
+                "model": {"name": "test-model"},
+                "general": {"enableAutoUpdate": False},
+            },
+        )
+        options = {"baseURL": f"{model.url}/v1", "apiKey": "{env:KEY_FOR_OPENCODE}"}
+        provider = {
+            "npm": "@ai-sdk/openai-compatible",
+            "options": options,
+            "models": {"test-model": {}},
+        }
+        scene.write(
+            ".config/opencode/opencode.json",
+            {"model": "test/test-model", "provider": {"test": provider}},
+        )
 
     def outside(self, name, prompt, resume=False, **options):
         return self.scene.run(name, *TURNS[name][resume], prompt, **options).stdout

@@ -13,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 SHELL_ARGUMENTS = {
     "Bash": lambda command: {"command": command},
     "bash": lambda command: {"command": command, "description": "test"},
+    "run_shell_command": lambda command: {"command": command},
     "exec_command": lambda command: {"cmd": command},
 }
 
@@ -100,10 +101,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         raw = self.rfile.read(int(self.headers["Content-Length"] or 0))
         endpoint, id = self.path.partition("?")[0].rpartition("/")[2], uuid.uuid4().hex
-        if endpoint == "token":
-            tokens = {"access_token": f"access-{id}", "refresh_token": f"refresh-{id}"}
-            self.send(200, json.dumps({**tokens, "expires_in": 3600}))
-        elif endpoint in ("messages", "responses"):
+        if endpoint in ("messages", "responses"):
             events = {"messages": messages, "responses": responses}[endpoint]
             stream = events(*decide(json.loads(raw)), id)
             text = "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in stream)
@@ -118,8 +116,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Model(ThreadingHTTPServer):
-    def __init__(self, address="127.0.0.1", tls=None):
-        super().__init__((address, 0), Handler)
+    def __init__(self, address="127.0.0.1", tls=None, handler=Handler):
+        super().__init__((address, 0), handler)
         if tls:
             self.socket = tls.wrap_socket(
                 self.socket, server_side=True, do_handshake_on_connect=False

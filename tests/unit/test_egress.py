@@ -36,7 +36,7 @@ def test_public_addresses_are_allowed_unless_they_are_our_own(address):
     ff02::1 2001:db8::1 2001::1 64:ff9b:1::1 ::10.0.0.1 ::ffff:0:10.0.0.1 2002:a9fe:a9fe::1""".split(),  # noqa: SIM905
 )
 def test_other_addresses_are_refused_with_the_flag_that_would_allow_them(address):
-    refusal = ISOLATED.address_refusal("host.example", ip_address(address), 80, own=False)
+    refusal = ISOLATED.address_refusal("host.example", ip_address(address), 80, own=False).flag
     assert "--allow-host host.example" in refusal or "-allow-port 80" in refusal
 
 
@@ -84,7 +84,7 @@ def test_restricted_allows_only_what_is_named():
     for name in ("a.b.example.org", "api.example", "xn--bcher-kva.example"):
         assert allows(egress, PUBLIC, name)
     for name in ("example.org", "badexample.org", "api.example.evil", PUBLIC):
-        assert f"--allow-host {name}" in egress.name_refusal(name, 443)
+        assert f"--allow-host {name}" == egress.name_refusal(name, 443).flag
     assert not allows(egress, "10.0.0.1", "api.example")
 
 

@@ -6,26 +6,38 @@ import pytest
 
 import flar
 from flar.adapters.agents.profiles import TomlProfiles
+from flar.adapters.host.toolchains import load_toolchains
 from flar.adapters.validation import Validator, validate
 from flar.domain import slugs
 from flar.domain.agent import Profile, command_line
 from flar.domain.homefiles import script_of
+from flar.domain.toolchains import Toolchains
 from flar.domain.workspace import Host
 
 PACKAGE = Path(flar.__file__).parent
-PROFILES = TomlProfiles(Host("/h", "/none", "/none", "/", 1, {}), Validator("/none", False)).all
+HOST = Host("/h", "/none", "/none", "/", 1, {})
+PROFILES = TomlProfiles(HOST, Validator("/none", False)).all
 CLAUDE, CODEX = "--dangerously-skip-permissions", "--dangerously-bypass-approvals-and-sandbox"
 REASONIX = "--permission-mode danger-full-access"
 
 
 def test_the_order_of_detection():
-    assert list(PROFILES) == ["claude", "codex", "agy", "copilot", "reasonix"]
+    assert list(PROFILES) == ["claude", "codex", "agy", "copilot", "reasonix", "qwen", "opencode"]
 
 
 @pytest.mark.parametrize("name", PROFILES)
 def test_packaged_profiles_pass_the_validation_that_a_launch_skips(name):
-    document = tomllib.loads((PACKAGE / f"adapters/agents/{name}.toml").read_text())
+    document = tomllib.loads(
+        HOST.with_base_folders((PACKAGE / f"adapters/agents/{name}.toml").read_bytes()).decode()
+    )
     assert validate(Profile, json.dumps(document))._replace(name=name) == PROFILES[name]
+
+
+def test_the_toolchains_pass_it_too():
+    text = HOST.with_base_folders((PACKAGE / "adapters/host/toolchains.toml").read_bytes()).decode()
+    assert validate(Toolchains, json.dumps(tomllib.loads(text))) == load_toolchains(
+        HOST, Validator("/none", False)
+    )
 
 
 @pytest.mark.parametrize(

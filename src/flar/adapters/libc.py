@@ -18,8 +18,12 @@ def call(function: str, *arguments: int | bytes | None) -> int:
     return result
 
 
-def memfd() -> int:
-    return call("memfd_create", b"flar", MFD_CLOEXEC)
+def memfd(content: bytes) -> int:
+    fd = call("memfd_create", b"flar", MFD_CLOEXEC)
+    with open(fd, "wb", closefd=False) as file:
+        file.write(content)
+    os.lseek(fd, 0, os.SEEK_SET)
+    return fd
 
 
 def pidfd_open(pid: int) -> int:

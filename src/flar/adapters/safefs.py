@@ -159,6 +159,18 @@ class Tree:
             if kind == "dir" and depth > 1:
                 yield from self.walk(child, depth - 1)
 
+    def disk_usage(self, path: str, depth: int = MAX_DEPTH) -> int:
+        """The bytes that the files below a folder take."""
+        total = 0
+        with suppress(OSError), self.sub(path) as folder:
+            for name, kind in folder.entries():
+                if kind == "dir" and depth > 1:
+                    total += folder.disk_usage(name, depth - 1)
+                elif kind == "file":
+                    with suppress(OSError):
+                        total += os.lstat(name, dir_fd=folder.fd).st_blocks * 512
+        return total
+
     # Reading
 
     def open(self, path: str) -> BinaryIO:

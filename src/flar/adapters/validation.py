@@ -15,6 +15,7 @@ from typing import Any, TypeVar, get_args, get_origin
 from flar import __version__
 from flar.adapters.safefs import Tree
 from flar.domain.documents import Document
+from flar.domain.workspace import CACHE
 
 T = TypeVar("T")
 
@@ -58,7 +59,7 @@ class Validator:
     ) -> T:
         """`trusted` is for files of the package itself, which its tests validate."""
         digest = hashlib.sha256(f"{__version__} {shape.__name__} ".encode() + raw).hexdigest()
-        note = f"validated/{digest}"
+        note = f"{CACHE}/validated/{digest}"
         with suppress(OSError, ValueError), open(f"{self._state_dir}/{note}", "rb") as file:
             known: T = _build(shape, json.load(file))
             return known
@@ -75,6 +76,8 @@ class Validator:
 
 def _build(shape: Any, data: Any) -> Any:
     """The record for data that is known to have its shape."""
+    if isinstance(data, dict) and type(None) in get_args(shape):
+        shape = get_args(shape)[0]
     if isinstance(data, list) and get_origin(shape) is tuple:
         return tuple(_build(get_args(shape)[0], item) for item in data)
     if isinstance(data, dict) and get_origin(shape) is dict:

@@ -6,57 +6,12 @@ import os
 from typing import Any, NamedTuple
 
 from flar import __version__
+from flar.app.flags import COMMANDS, EVERYWHERE, FLAGS
 from flar.domain.errors import UsageError
 from flar.domain.policy import Settings
 
 VERSION = f"flar {__version__}"
-HELP = """\
-Run a coding agent in a sandbox that sees one project.
-
-  flar [FLAGS] [PATH] [AGENT ARGS...]   run the agent (also: flar run)
-  flar exec [FLAGS] [PATH] -- CMD...    any command; with -m, what that agent sees
-  flar gate [FLAGS] [PATH] -- CMD...    tests and builds: no network, .git read-only
-  flar seed [-m A] [--dry-run] [--refresh] [--json] [PATH]
-  flar status [--all] [--json] [PATH]
-  flar forget [-m A] [--yes] [PATH]     delete flar's stores for a project
-  flar trust [--yes] [--revoke] [PATH]  approve the project's .flar.json
-  flar doctor [--json]                  check this machine and the five guarantees
-
-Flags:
-  -m, --agent NAME     claude, codex, agy, copilot or reasonix
-  -ask                 keep the agent's approval prompts
-  -network MODE        isolated (default), restricted, none or host
-  -allow-port PORT     a port on the host's loopback
-  --allow-host HOST    name, *.name, address or CIDR, with an optional :PORT
-  --ro, --rw PATH      add a path; --rw also lifts a guard in the project
-  --hide PATH          hide a path in the project
-  --env NAME[=VALUE]   pass a variable
-  --history MODE       shared (default) or fork, for Claude and Reasonix
-  --userns             allow nested user namespaces
-  --repo               from a subfolder, open the whole git repository
-  --dry-run            print what would be mounted, passed and reachable
-  -v                   log to stderr
-  -h, --version
-
-`--` ends flar's part of the line."""
-
-_KEYS = {"m": "agent", "allow-port": "allow_ports", "allow-host": "allow_hosts"}
-_KEYS |= {"v": "verbose", "h": "help", "dry-run": "dry_run"}
-_LISTS = ("allow_ports", "allow_hosts", "ro", "rw", "hide", "env")
-_WORDS = ("agent", "network", "history")
-_SWITCHES = ("ask", "userns", "repo", "dry_run", "verbose", "help", "version")
-_EVERYWHERE = ("verbose", "help", "version")
-_RUN_FLAGS = (*_LISTS, *_WORDS, *_SWITCHES)
-_FLAGS = {
-    "run": _RUN_FLAGS,
-    "exec": _RUN_FLAGS,
-    "gate": ("ro", "rw", "hide", "env", "userns", "repo", "dry_run"),
-    "seed": ("agent", "history", "repo", "dry_run", "refresh", "json"),
-    "status": ("agent", "repo", "all", "json"),
-    "forget": ("agent", "repo", "yes"),
-    "trust": ("agent", "repo", "yes", "revoke"),
-    "doctor": ("json",),
-}
+_KEYS = {word.lstrip("-"): key for key, flag in FLAGS.items() for word in flag.spellings}
 # Handed to the agent by a slip, each of these would leave the sandbox wider than was meant.
 _NEVER_THE_AGENTS = ("ask", "network", "hide", "ro")
 
@@ -70,7 +25,7 @@ class Request(NamedTuple):
 
 
 def parse(line: list[str]) -> Request:
-    is_named = bool(line) and line[0] in _FLAGS
+    is_named = bool(line) and line[0] in COMMANDS
     command, rest = (line[0], line[1:]) if is_named else ("run", list(line))
     values: dict[str, Any] = {}
     while _take_flag(command, rest, values):
@@ -78,6 +33,8 @@ def parse(line: list[str]) -> Request:
     for wish in ("help", "version"):
         if values.get(wish):
             return Request(wish)
+    if "completion" in values:
+        return Request("completion", arguments=(values["completion"],))
     if command == "run":
         path, arguments = _agent_line(rest)
     elif command in ("exec", "gate"):
@@ -91,17 +48,15 @@ def parse(line: list[str]) -> Request:
 
 def _key(word: str) -> str:
     name = word.partition("=")[0].removeprefix("-").removeprefix("-")
-    # `--verbose` is the agent's: flar has only `-v`.
-    is_flag = word.startswith("-") and "_" not in name and name != "verbose"
-    return _KEYS.get(name, name) if is_flag else ""
+    return _KEYS.get(name, "") if word.startswith("-") else ""
 
 
 def _take_flag(command: str, rest: list[str], values: dict[str, Any]) -> bool:
     key = _key(rest[0]) if rest else ""
-    if key not in (*_FLAGS[command], *_EVERYWHERE):
+    if key not in (*COMMANDS[command].flags, *EVERYWHERE):
         return False
     flag, has_value, value = rest.pop(0).partition("=")
-    if key not in (*_LISTS, *_WORDS):
+    if not FLAGS[key].value:
         if has_value and value.lower() not in ("true", "t", "1", "false", "f", "0"):
             raise UsageError(f"{flag} takes no value but true or false.")
         values[key] = value.lower() not in ("false", "f", "0")
@@ -110,12 +65,12 @@ def _take_flag(command: str, rest: list[str], values: dict[str, Any]) -> bool:
         value = rest.pop(0)
     if not value:
         raise UsageError(f"{flag} needs a value. See flar --help.")
-    if key == "allow_ports":
+    if FLAGS[key].value == "PORT":
         if not (value.isascii() and value.isdigit() and len(value) < 10):
             raise UsageError(f"{flag}: {value!r} is not a port. Use a number from 1 to 65535.")
         values[key] = (*values.get(key, ()), int(value))
     else:
-        values[key] = (*values.get(key, ()), value) if key in _LISTS else value.lower()
+        values[key] = (*values.get(key, ()), value) if FLAGS[key].is_list else value.lower()
     return True
 
 

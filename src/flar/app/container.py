@@ -18,12 +18,14 @@ from flar.adapters.home.lending import AgentHomes
 from flar.adapters.host.configs import JsonConfigs
 from flar.adapters.host.facts import current_host
 from flar.adapters.host.git import Gits
+from flar.adapters.host.logs import StoredLogs
 from flar.adapters.host.machine import HostMachine
 from flar.adapters.host.workspaces import HostWorkspaces
-from flar.adapters.sandbox.bubblewrap import Bubblewrap, Services
+from flar.adapters.sandbox.bubblewrap import Bubblewrap
+from flar.adapters.sandbox.services import Services
 from flar.adapters.validation import Validator
 from flar.app.cli import Request
-from flar.app.imports import unimportable
+from flar.app.imports import Abandoned, abandoned_if, unimportable
 from flar.app.launcher import Launcher
 from flar.app.opening import Opener
 from flar.app.seeder import Seeder
@@ -55,8 +57,11 @@ def _decoys(host: Host) -> Decoys:
 
 
 def _serve(services: Services) -> None:
-    from flar.adapters.sandbox.serving import serve
-
+    try:
+        with abandoned_if(services.is_over):
+            from flar.adapters.sandbox.serving import serve
+    except Abandoned:
+        return
     serve(services)
 
 
@@ -75,13 +80,14 @@ class Container(containers.DeclarativeContainer):
     profiles = providers.Singleton(TomlProfiles, host, validator)
     configs = providers.Singleton(JsonConfigs, host, validator, stores)
     installs = providers.Singleton(HostInstalls, host, profiles)
-    machine = providers.Singleton(HostMachine, host, profiles, gits)
+    machine = providers.Singleton(HostMachine, host, profiles, gits, validator)
     keyring = providers.Singleton(_keyring, host)
     homes = providers.Singleton(AgentHomes, host, profiles, stores, keyring.provider)
     sharing = providers.Singleton(SlugSharing, host, stores)
     history = providers.Singleton(_history, host, stores)
     guard = providers.Singleton(GitGuard, host, profiles, stores, gits)
     sandbox = providers.Singleton(Bubblewrap, host, _serve)
+    logs = providers.Singleton(StoredLogs, stores)
     decoys = providers.Singleton(_decoys, host)
 
     opener = providers.Singleton(Opener, host, workspaces, configs, profiles, installs, terminal)
@@ -89,12 +95,14 @@ class Container(containers.DeclarativeContainer):
     launcher = providers.Singleton(
         Launcher,
         *(host, machine, installs, homes, stores, sharing),
-        *(seeder, guard, sandbox, configs, terminal),
+        *(seeder, guard, sandbox, configs, logs, terminal),
     )
 
     run = providers.Factory(_command, "Run", opener, installs, launcher)
     gate = providers.Factory(_command, "Gate", host, opener, profiles, launcher, sandbox, terminal)
     seed = providers.Factory(_command, "Seed", opener, stores, sharing, history, seeder)
+    log = providers.Factory(_command, "Log", workspaces, logs)
+    completion = providers.Factory(_command, "Completion", profiles)
     trust = providers.Factory(_command, "Trust", workspaces, opener, configs, terminal)
     forget = providers.Factory(
         _command, "Forget", workspaces, profiles, stores, seeder, guard, terminal
@@ -118,7 +126,12 @@ def use_case(request: Request) -> Callable[[Request], int]:
         handler.setFormatter(_PlainFormatter())
         logging.getLogger("flar").addHandler(handler)
         logging.getLogger("flar").setLevel(logging.INFO)
-    only_looks = "dry_run" in request.switches or request.command in ("status", "doctor")
+    only_looks = "dry_run" in request.switches or request.command in (
+        "status",
+        "doctor",
+        "log",
+        "completion",
+    )
     container = Container(may_write=not only_looks)
     command: Callable[[Request], int] = getattr(
         container, "run" if request.command == "exec" else request.command

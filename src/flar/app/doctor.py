@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from flar.app import tables
+from flar.app import reports, tables
 from flar.app.cli import Request
 from flar.app.reports import Check, DoctorReport, Guarantee
 from flar.domain.errors import FlarError, SandboxError
@@ -72,7 +72,7 @@ class Doctor:
         ok = is_fit and all(guarantee.status == "held" for guarantee in guarantees)
         report = DoctorReport(ok=ok, checks=checks, guarantees=guarantees)
         if "json" in request.switches:
-            print(report.model_dump_json(ensure_ascii=True))
+            print(reports.as_json(report))
         else:
             tables.doctor(report)
         return 0 if ok else 1

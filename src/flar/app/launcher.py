@@ -1,7 +1,9 @@
 """Plans a sandbox and runs it. `run`, `exec` and `gate` differ only in what they ask for."""
 
 import logging
+import time
 from contextlib import ExitStack
+from functools import partial
 from typing import NamedTuple
 
 from flar.app import render
@@ -9,9 +11,10 @@ from flar.app.opening import Opened
 from flar.app.seeder import Seeder
 from flar.domain import policy as policies
 from flar.domain.agent import Profile
+from flar.domain.connections import Ledger
 from flar.domain.errors import UsageError
 from flar.domain.history import Transcripts, coverage
-from flar.domain.plan import Part, Plan, make_plan
+from flar.domain.plan import Plan, make_plan
 from flar.domain.policy import Settings
 from flar.domain.ports import (
     Configs,
@@ -20,6 +23,7 @@ from flar.domain.ports import (
     Homes,
     Installs,
     Loan,
+    Logs,
     Machine,
     Sandbox,
     Sharing,
@@ -59,11 +63,13 @@ class Launcher:
         guard: Guard,
         sandbox: Sandbox,
         configs: Configs,
+        logs: Logs,
         terminal: Terminal,
     ) -> None:
         self._host, self._machine, self._installs, self._homes = host, machine, installs, homes
         self._stores, self._sharing, self._seeder, self._guard = stores, sharing, seeder, guard
         self._sandbox, self._configs, self._terminal = sandbox, configs, terminal
+        self._logs = logs
 
     def __call__(self, launch: Launch) -> int:
         workspace = launch.opened.workspace
@@ -84,24 +90,33 @@ class Launcher:
             for folder, restrictions in launch.opened.restrictions.items():
                 self._configs.hold(folder, restrictions)
             try:
-                with planned.guarded.watching() as watch:
-                    return self._sandbox.run(planned.plan, workspace, watch, planned.loan)
+                return self._run(launch, planned)
             finally:
-                for loss in planned.loan.losses if planned.loan else ():
-                    self._terminal.say(loss)
                 self._report(launch, "this run")
                 self._release(launch.opened)
+
+    def _run(self, launch: Launch, planned: _Planned) -> int:
+        plan, workspace, loan = planned.plan, launch.opened.workspace, planned.loan
+        ledger = Ledger(plan.network, time.time, partial(self._logs.keep, workspace))
+        with planned.guarded.watching() as watch:
+            status = self._sandbox.run(plan, workspace, watch, loan, ledger)
+        # A gate has no network, so the log stays that of the run whose work it checks.
+        if not launch.is_gate:
+            for port in dict.fromkeys(loan.closed_ports) if loan and status else ():
+                reason = "a base URL of the agent's is on this machine"
+                ledger.note("localhost", port, "blocked", reason, f"-allow-port {port}")
+            for line in (*(loan.losses if loan else ()), *render.blocked(ledger.save())):
+                self._terminal.say(line)
+        return status
 
     def _plan(self, launch: Launch) -> _Planned:
         host, profile, live = self._host, launch.profile, not launch.dry_run
         workspace, policy, _ = launch.opened
-        parts: list[Part] = []
+        parts = [self._machine.caches(self._stores.of(None, workspace).caches, launch.is_gate)]
         loan, how, shared = None, None, ""
-        if not launch.is_gate:
-            parts.append(self._stores.of(profile, workspace).caches(host.home))
         if profile:
             if program := self._installs.find(profile, workspace):
-                parts.append(self._installs.part(program, profile, workspace))
+                parts.append(self._installs.part(program, profile, workspace, live))
             loan = self._homes.lend(profile, workspace, policy, live)
             how = self._sharing.decide(profile, workspace, policy.history or "shared")
             shared = self._sharing.host_folder(profile, how)

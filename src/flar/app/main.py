@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from flar.app import cli
+from flar.app.flags import help_text
 from flar.app.terminal import StandardTerminal
 from flar.domain.errors import FlarError, SandboxError
 
@@ -30,7 +31,7 @@ def _run(arguments: list[str]) -> int:
     try:
         request = cli.parse(arguments)
         if request.command in ("help", "version"):
-            print(cli.HELP if request.command == "help" else cli.VERSION)
+            print(help_text() if request.command == "help" else cli.VERSION)
             return 0
         gc.disable()
         from flar.app.container import use_case

@@ -131,7 +131,7 @@ class Opener:
         restrictions = wishes.tight if approved else wishes.tight.under(wishes.dropped)
         layered = wishes.user.under(restrictions).under(wishes.wide if approved else Settings())
         if is_gate:
-            layered = layered._replace(network="none", allow_ports=(), rw=())
+            layered = layered._replace(network="none", allow_ports=(), publish=(), rw=())
         layered = layered.under(flags)
         asks = flags.ask if flags.ask is not None else wishes.user.ask and layered.ask
         opened = Opened(workspace, layered, {workspace: restrictions})

@@ -2,9 +2,11 @@
 
 from flar.app.terminal import printable
 from flar.domain.autorun import Finding
+from flar.domain.connections import RunLog
 from flar.domain.egress import Rule
 from flar.domain.plan import Plan
 
+_HOSTS_IN_A_LINE = 3
 _NETWORKS = {
     "isolated": "the public internet, through the proxy",
     "restricted": "only the hosts below, through the proxy",
@@ -21,12 +23,6 @@ def plan(plan: Plan) -> str:
         for kind, dest, source, why in plan.mounts
     ]
     mounts += [("copy", file.path, f"{file.why}, in memory") for file in plan.files]
-    egress = plan.egress
-    reachable = [(plan.network, _NETWORKS[plan.network], "")]
-    reachable += [("port", f"localhost:{port}", "-allow-port") for port in egress.ports]
-    if plan.proxy_port:
-        reachable += [("host", _rule(rule), "--allow-host") for rule in egress.rules]
-        reachable += [("host", _rule(rule), "the agent's own") for rule in egress.agent_hosts]
     sections = {
         "Command": [("run", shlex.join(plan.command), ""), ("in", plan.cwd, "")],
         "Files": mounts,
@@ -39,7 +35,7 @@ def plan(plan: Plan) -> str:
             )
             for secret in plan.secrets
         ],
-        "Network": reachable,
+        "Network": _reachable(plan),
         "Nested user namespaces": [("allowed" if plan.userns else "denied", "", "")],
     }
     lines = []
@@ -50,6 +46,33 @@ def plan(plan: Plan) -> str:
             for kind, what, why in rows
         ]
     return "\n".join(lines)
+
+
+def _reachable(plan: Plan) -> list[tuple[str, str, str]]:
+    egress, upstream, _ = plan.routes
+    rows = [(plan.network, _NETWORKS[plan.network], "")]
+    rows += [("port", f"localhost:{port}", "-allow-port") for port in egress.ports]
+    rows += [("in", f"localhost:{port}", "--publish") for port in plan.published]
+    if plan.proxy_port:
+        rows += [("host", _rule(rule), "--allow-host") for rule in egress.rules]
+        rows += [("host", _rule(rule), "the agent's own") for rule in egress.agent_hosts]
+    for gateway in filter(None, dict.fromkeys((upstream.tunnels, upstream.plain))):
+        rows.append(("via", f"{gateway.host}:{gateway.port}", "your proxy"))
+    if plan.renewal and plan.proxy_port is not None:
+        rows.append(("tls", plan.renewal.rules.host, "flar refreshes the login"))
+    return rows
+
+
+def blocked(log: RunLog) -> list[str]:
+    """One line, or none."""
+    hosts = [each for each in log.hosts if each.verdict == "blocked" and each.flag]
+    if not hosts:
+        return []
+    first, rest = hosts[:_HOSTS_IN_A_LINE], len(hosts) - _HOSTS_IN_A_LINE
+    names = ", ".join(f"{each.host}:{each.port}" for each in first)
+    flags = " ".join(dict.fromkeys(each.flag for each in first))
+    more = f" and {rest} more (see `flar log --blocked`)" if rest > 0 else ""
+    return [f"blocked {names}{more}. To allow: {flags}"]
 
 
 def findings(found: list[Finding], root: str, when: str) -> list[str]:

@@ -1,27 +1,40 @@
-"""What `seed`, `status` and `doctor` report. These models are the schema of `--json`."""
+"""What `seed`, `status`, `log` and `doctor` report. These are the schema of `--json`.
+
+They are dataclasses, so that a table for people does not wait for pydantic to load.
+"""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, PlainSerializer
-
+from flar.domain.connections import Verdict
 from flar.domain.history import Reason
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
-
-
-Text = Annotated[str, PlainSerializer(_encodable)]
 
 
 def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(min(max(int(seconds), 0), 2**35), UTC)
 
 
-# Not a model: there can be tens of thousands, and a model takes five times the memory.
-@dataclass(frozen=True, slots=True)
+def as_json(report: object) -> str:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(type(report)).dump_json(report, ensure_ascii=True).decode()
+
+
+class _Encodable:
+    """A path need not be UTF-8, but JSON must."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        from pydantic import PlainSerializer
+
+        escaped = PlainSerializer(lambda text: text.encode(errors="backslashreplace").decode(), str)
+        return escaped.__get_pydantic_core_schema__(source, handler)
+
+
+Text = Annotated[str, _Encodable()]
+
+
+@dataclass(slots=True)
 class SessionReport:
     id: str
     date: datetime
@@ -30,7 +43,8 @@ class SessionReport:
     source: Literal["host", "go-flar"]
 
 
-class SeedReport(BaseModel):
+@dataclass
+class SeedReport:
     agent: Text
     project: Text
     action: Literal["seed", "refresh", "none"]
@@ -40,7 +54,8 @@ class SeedReport(BaseModel):
     withheld: dict[Reason, int]
 
 
-class StoreReport(BaseModel):
+@dataclass
+class StoreReport:
     agent: Text
     project: Text
     gone: bool
@@ -53,23 +68,69 @@ class StoreReport(BaseModel):
     path: Text
 
 
-class StatusReport(BaseModel):
+@dataclass
+class CacheReport:
+    project: Text
+    gone: bool
+    size: int
+    path: Text
+
+
+@dataclass
+class StatusReport:
     stores: list[StoreReport]
+    caches: list[CacheReport]
 
 
-class Check(BaseModel):
-    name: Text
+@dataclass
+class HostReport:
+    host: str
+    port: int
+    verdict: Verdict
+    reason: Text
+    flag: str
+    connections: int
+    sent: int
+    received: int
+
+
+@dataclass
+class ConnectionReport:
+    time: datetime
+    host: str
+    port: int
+    verdict: Verdict
+    reason: Text
+    flag: str
+    sent: int
+    received: int
+
+
+@dataclass
+class LogReport:
+    project: Text
+    started: datetime | None
+    network: str | None
+    hosts: list[HostReport]
+    connections: list[ConnectionReport]
+
+
+@dataclass
+class Check:
+    name: str
     status: Literal["ok", "note", "failed"]
     detail: Text
 
 
-class Guarantee(BaseModel):
+@dataclass
+class Guarantee:
     name: str
     status: Literal["held", "broken", "untested"]
     detail: Text
 
 
-class DoctorReport(BaseModel):
+@dataclass
+class DoctorReport:
     ok: bool
     checks: list[Check]
     guarantees: list[Guarantee]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from flar.app import tables
+from flar.app import reports, tables
 from flar.app.cli import Request
 from flar.app.opening import Opener
 from flar.app.reports import SeedReport, SessionReport, moment
@@ -60,7 +60,7 @@ class Seed:
             withheld=dict(plan.withheld) if plan else {},
         )
         if "json" in request.switches:
-            print(report.model_dump_json(ensure_ascii=True))
+            print(reports.as_json(report))
         else:
             tables.seed(report)
         return 0

@@ -2,10 +2,10 @@
 
 import os
 
-from flar.app import tables
+from flar.app import reports, tables
 from flar.app.cli import Request
 from flar.app.opening import Opener
-from flar.app.reports import StatusReport, StoreReport, moment
+from flar.app.reports import CacheReport, StatusReport, StoreReport, moment
 from flar.domain.agent import Profile
 from flar.domain.ports import Configs, History, Profiles, Sharing, Stores, Workspaces
 from flar.domain.workspace import Workspace
@@ -36,23 +36,25 @@ class Status:
         if "all" in request.switches:
             mode = self._configs.user().history
             found = sorted((store.project, store.owner) for store in self._stores.all())
-            pairs = [
-                (profiles[owner], self._workspaces.open(project, must_exist=False))
-                for project, owner in found
-                if owner in profiles
-            ]
+            places = {path: self._workspaces.open(path, must_exist=False) for path, _ in found}
+            pairs = [(profiles[owner], places[path]) for path, owner in found if owner in profiles]
         else:
-            opened = self._opener.open(request)
-            mode, pairs = (
-                opened.policy.history,
-                [(each, opened.workspace) for each in profiles.values()],
-            )
-        report = StatusReport(stores=[self._store(*pair, mode or "shared") for pair in pairs])
+            workspace, policy, _ = self._opener.open(request)
+            mode, places = policy.history, {workspace.root: workspace}
+            pairs = [(each, workspace) for each in profiles.values()]
+        report = StatusReport(
+            stores=[self._store(*pair, mode or "shared") for pair in pairs],
+            caches=[cache for each in places.values() if (cache := self._caches(each)).size],
+        )
         if "json" in request.switches:
-            print(report.model_dump_json(ensure_ascii=True))
+            print(reports.as_json(report))
         else:
             tables.status(report, with_projects="all" in request.switches)
         return 0
+
+    def _caches(self, workspace: Workspace) -> CacheReport:
+        store, root = self._stores.of(None, workspace), workspace.root
+        return CacheReport(root, not os.path.isdir(root), store.size(store.caches), store.caches)
 
     def _store(self, profile: Profile, workspace: Workspace, mode: str) -> StoreReport:
         store = self._stores.of(profile, workspace)
@@ -68,6 +70,6 @@ class Status:
             shared=is_shared,
             sessions=self._history.count(profile, workspace, how),
             newer_on_host=len(newer),
-            size=store.size(),
+            size=store.size(store.path),
             path=store.path,
         )

@@ -1,5 +1,6 @@
 """Reports as tables for people. Every cell is plain text, never markup."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
@@ -8,7 +9,14 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from flar.app.reports import DoctorReport, SeedReport, StatusReport
+from flar.app.reports import (
+    ConnectionReport,
+    DoctorReport,
+    HostReport,
+    LogReport,
+    SeedReport,
+    StatusReport,
+)
 from flar.app.terminal import printable
 
 MAX_ROWS = 200
@@ -21,6 +29,7 @@ _REASONS = {
     "too_large": "too large",
 }
 _COLOURS = {"ok": "green", "held": "green", "note": "yellow", "failed": "red", "broken": "red"}
+_COLOURS |= {"allowed": "green", "blocked": "red"}
 
 
 def seed(report: SeedReport) -> None:
@@ -44,10 +53,9 @@ def seed(report: SeedReport) -> None:
 
 
 def status(report: StatusReport, with_projects: bool) -> None:
-    for project in dict.fromkeys(store.project for store in report.stores):
-        stores = [store for store in report.stores if store.project == project]
-        _line(project + (" (gone)" if stores[0].gone else ""))
-        rows = [
+    rows: dict[str, list[tuple[str, ...]]] = defaultdict(list)
+    for store in report.stores:
+        rows[store.project + (" (gone)" if store.gone else "")].append(
             (
                 store.agent,
                 store.state + (", shared" if store.shared else ""),
@@ -57,11 +65,44 @@ def status(report: StatusReport, with_projects: bool) -> None:
                 decimal(store.size),
                 store.path if store.size else "-",
             )
-            for store in stores
-        ]
-        _table(("Agent", "State", "Seeded", "Sessions", "Newer on host", "Size", "Path"), rows)
-    if with_projects and not report.stores:
+        )
+    for cache in report.caches:
+        row = ("(caches)", *"----", decimal(cache.size), cache.path)
+        rows[cache.project + (" (gone)" if cache.gone else "")].append(row)
+    for project, stores in sorted(rows.items()):
+        _line(project)
+        _table(("Agent", "State", "Seeded", "Sessions", "Newer on host", "Size", "Path"), stores)
+    if with_projects and not rows:
         _line("flar has no stores yet.")
+
+
+def log(report: LogReport) -> None:
+    if report.started is None:
+        _line(f"There has been no run in {report.project}.")
+        return
+    _line(f"The run of {_when(report.started)}, with -network {report.network}.")
+    if report.network == "host":
+        _line("In that mode, connections that do not go through the proxy are not logged.")
+    latest = report.connections[-MAX_ROWS:]
+    rows = [(f"{each.time.astimezone():%H:%M:%S}", *_connection(each)) for each in latest]
+    columns = ("Host", "Port", "Verdict", "Sent", "Received", "Reason")
+    _table(("Time", *columns), rows)
+    if earlier := sum(host.connections for host in report.hosts) - len(latest):
+        _line(f"... and {earlier} earlier ones.")
+    _line("" if report.hosts else "No connections to show.")
+    _table(("Count", *columns), [(str(h.connections), *_connection(h)) for h in report.hosts])
+
+
+def _connection(each: ConnectionReport | HostReport) -> tuple[str, ...]:
+    reason = f"{each.reason}; allow with {each.flag}" if each.flag else each.reason
+    return (
+        each.host,
+        str(each.port),
+        each.verdict,
+        decimal(each.sent),
+        decimal(each.received),
+        reason,
+    )
 
 
 def doctor(report: DoctorReport) -> None:
@@ -83,7 +124,9 @@ def _line(text: str) -> None:
 def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=None, pad_edge=False)
     for name in columns:
-        table.add_column(name, overflow="fold", no_wrap=name not in ("Title", "Path", "Detail"))
+        table.add_column(
+            name, overflow="fold", no_wrap=name not in ("Title", "Path", "Detail", "Reason", "Host")
+        )
     for row in rows:
         table.add_row(*(Text(printable(cell), _COLOURS.get(cell, "")) for cell in row))
     console = Console()

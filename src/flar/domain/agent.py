@@ -1,6 +1,7 @@
 """An agent is data. These records are the schema of a profile; docs/profiles.md explains it.
 
-A path is relative to the agent's home unless it starts with `~/` or `/`. A *setting* is written
+A path is relative to the agent's home unless it starts with `~/`, `/` or `$XDG_DATA_HOME/`
+and its like. A *setting* is written
 `FILE:dotted.path` and names a value in one of the agent's files.
 """
 
@@ -44,20 +45,19 @@ class HomeFile(NamedTuple):
     """For a raw file, a pattern."""
     listed: Listed = Listed()
     by_project: tuple[str, ...] = ()
-    """Tables keyed by project path, and lists of paths or of tables that name one."""
+    """Tables keyed by project path (`.` is the file), and lists of paths or of tables with one."""
     answers: tuple[str, ...] = ()
     """What is kept when it was answered inside."""
     force: dict[str, Any] = {}
-    rotates: tuple[str, ...] = ()
-    """Token fields that go back to the host after a refresh."""
-    account: tuple[str, ...] = ()
-    """Fields that a refresh never changes."""
-    expires: str = ""
-    """The field that holds the token's expiry, in milliseconds since the epoch."""
+    environment: str = ""
+    """The table from which the agent sets variables; `*` for a raw file of `NAME=value` lines.
+    Proxies and authorities there count as the host's own, and stay out of the copy.
+    """
 
     @property
     def is_filtered(self) -> bool:
-        return bool(self.only or self.drop or self.by_project or self.answers or self.listed.by)
+        rules = (self.only, self.drop, self.by_project, self.answers, self.listed.by)
+        return any(rules) or bool(self.environment)
 
 
 class Keyring(NamedTuple):
@@ -71,12 +71,47 @@ class Keyring(NamedTuple):
     """Settings to force when the host has no such item."""
 
 
+class Lock(NamedTuple):
+    path: str
+    """`{folder}` is the login file's."""
+    kind: Literal["flock", "mkdir", "file"] = "flock"
+    """`mkdir` and `file` are held by existing, until they are `stale_seconds` old."""
+    stale_seconds: int = 60
+
+
+class Rotation(NamedTuple):
+    """An OAuth login whose refresh token is single-use."""
+
+    file: str
+    """One of the login's files. A keyring item is taken to hold the same text."""
+    host: str
+    path: str
+    tokens: dict[str, str]
+    """For each token in the server's answer, its dotted path in the file."""
+    port: int = 443
+    encoding: Literal["json", "form"] = "json"
+    field: str = "refresh_token"
+    passes: tuple[str, ...] = ("client_id", "scope")
+    """The request's other fields. Any that is not named is dropped, and so is such a header."""
+    headers: tuple[str, ...] = ("Accept", "User-Agent")
+    lifetimes: dict[str, str] = {}
+    """For a number of seconds in the answer, where the file has its end, in epoch milliseconds."""
+    stamp: str = ""
+    """Where the file has the time of the last refresh."""
+    scopes: str = ""
+    locks: tuple[Lock, ...] = ()
+    save_locks: tuple[Lock, ...] = ()
+    asks_unlocked: bool = False
+    """Whether the agent asks the server without holding `locks`."""
+
+
 class Login(NamedTuple):
     variables: tuple[str, ...] = ()
     files: tuple[HomeFile, ...] = ()
     settings: tuple[str, ...] = ()
     """Settings that hold a token."""
     keyring: Keyring = Keyring()
+    rotation: Rotation | None = None
 
 
 class Hint(NamedTuple):
@@ -117,7 +152,10 @@ class Index(NamedTuple):
     id: str = ""
     folder: str = ""
     title: str = ""
+    modified: str = ""
+    """In epoch milliseconds, for sessions that have no files."""
     table: str = ""
+    """In a table, `column.dotted.path` names a value in a column of JSON."""
     attachment: str = ""
     """A dotted path to ids of further files, which lie at `attachment_path`."""
     attachment_path: str = ""
@@ -142,10 +180,11 @@ class Sharing(NamedTuple):
     """A folder per project, named by a slug. `{slug}` is filled in."""
 
     folder: str = ""
-    slug: Literal["alphanumeric", "separators"] = "alphanumeric"
+    slug: Literal["alphanumeric", "uncut", "separators"] = "alphanumeric"
     memory: str = ""
     content: tuple[str, ...] = ()
     """Entries that sessions need but that cannot be attributed to one."""
+    always_forked: bool = False
 
 
 class History(NamedTuple):
@@ -181,14 +220,20 @@ class Profile(NamedTuple):
     endpoints: tuple[str, ...] = ()
     """Variables and settings that hold a base URL."""
     variables: tuple[str, ...] = ()
+    authority_variables: tuple[str, ...] = ()
+    """Variables that name a file of further authorities for the agent to trust."""
     variable_settings: tuple[str, ...] = ()
     """Settings that name a variable to pass, unless that holds another agent's key."""
     chosen_variable: str = ""
     """The one among them that is in use, and is passed in any case. `{SETTING}` is filled in."""
+    reference: str = ""
+    """A pattern that captures a name or path within such a setting, as in `{env:NAME}`."""
     path_settings: tuple[str, ...] = ()
     """Settings that name a file or folder to mount read-only."""
     command_settings: tuple[str, ...] = ()
     """Settings that hold a command, whose script is mounted read-only."""
+    server_settings: tuple[str, ...] = ()
+    """Settings that hold an MCP server's `command` and `args`. Its program is mounted likewise."""
     environment: dict[str, str] = {}
     """`{private}` is the run's private folder."""
     login: Login = Login()
@@ -197,6 +242,8 @@ class Profile(NamedTuple):
     extensions: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
     """Like extensions, but large, and not searched for links."""
+    unpacks: str = ""
+    """Where below `~/` the agent unpacks itself at its first start."""
     scratch: tuple[str, ...] = ()
     """Folders that collect secrets, and so last for the run only."""
     hints: tuple[Hint, ...] = ()

@@ -14,7 +14,18 @@ WATCHED = (
     *(".claude/hooks", ".codex", ".github/hooks", ".flar.json"),
 )
 # Keys under which agents' settings hold a command, its arguments or its environment.
-_COMMAND_KEYS = ("command", "cmd", "args", "env", "bash", "powershell", "exec", "notify")
+_COMMAND_KEYS = (
+    "command",
+    "cmd",
+    "args",
+    "env",
+    "bash",
+    "powershell",
+    "exec",
+    "notify",
+    "plugin",
+    "npm",
+)
 _COMMAND_SUFFIXES = ("helper", "command", "refresh", "export", "plugins", "marketplaces")
 
 

@@ -1,7 +1,7 @@
 """Where the proxy may connect. Pure functions of names and addresses."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ _NOT_GLOBAL = """
 # Azure serves host metadata from an address that is public on paper.
 _CLOUD_METADATA = "168.63.129.16/32"
 _NAT64_PREFIX = 0x0064FF9B << 64
+_LOCAL_ENDINGS = ("internal", "local", "localdomain", "arpa")
 _NAME = r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}"
 
 
@@ -44,6 +45,7 @@ def normal_name(host: str) -> str:
     return name
 
 
+@lru_cache(1024)
 def literal(host: str) -> Address | None:
     try:
         address = ip_address(host)
@@ -94,42 +96,74 @@ def is_global(address: Address) -> bool:
     return not any(address in special for special in _not_global())
 
 
+class Refusal(NamedTuple):
+    reason: str
+    flag: str
+
+    def __str__(self) -> str:
+        return f"{self.reason}. Allow it with {self.flag}"
+
+
 class Egress(NamedTuple):
-    """Each `refusal` is None to allow, else a sentence that names the flag that would."""
+    """Each `refusal` is None to allow."""
 
     public: bool
     """Whether the whole public internet is open, or only the rules and the agent's hosts."""
     rules: tuple[Rule, ...] = ()
     agent_hosts: tuple[Rule, ...] = ()
     ports: tuple[int, ...] = ()
+    unfiltered: bool = False
+    """For a sandbox that has the host's network anyway."""
 
-    def name_refusal(self, name: str, port: int) -> str | None:
+    def name_refusal(self, name: str, port: int) -> Refusal | None:
         """Decided before any lookup, since a DNS query already carries data out."""
-        address = literal(name)
         if is_localhost(name):
             return self._loopback_refusal(port)
-        if (
-            self.public
-            or any(rule.covers_name(name, port) for rule in self.rules + self.agent_hosts)
-            or (address and any(rule.covers_address(address, port) for rule in self.rules))
-        ):
-            return None
-        return f"the network is restricted. Allow it with --allow-host {name}"
+        return None if self.permission(name, port) else _for("the network is restricted", name)
 
-    def address_refusal(self, name: str, address: Address, port: int, own: bool) -> str | None:
+    def permission(self, name: str, port: int) -> str:
+        """Why a name may be looked up; empty if it may not."""
+        address = literal(name)
+        if self.unfiltered:
+            return "-network host"
+        if is_localhost(name):
+            return "-allow-port"
+        for rule in self.rules:
+            if rule.covers_name(name, port) or (address and rule.covers_address(address, port)):
+                return "--allow-host"
+        if any(rule.covers_name(name, port) for rule in self.agent_hosts):
+            return "the agent's own"
+        return "public" if self.public else ""
+
+    def address_refusal(self, name: str, address: Address, port: int, own: bool) -> Refusal | None:
         """`own` says that the address is one of this machine's."""
         address = literal(str(address)) or address
         if address.is_loopback or address.is_unspecified:
             return self._loopback_refusal(port)
-        if (is_global(address) and not own) or any(
-            rule.covers_address(address, port) or (rule.name == name and rule.port in (None, port))
-            for rule in self.rules
-        ):
+        if (is_global(address) and not own) or self._names(name, port):
+            return None
+        if any(rule.covers_address(address, port) for rule in self.rules):
             return None
         kind = "this machine's own" if own else "not a public"
-        return f"{address} is {kind} address. Allow it with --allow-host {name}"
+        return _for(f"{address} is {kind} address", name)
 
-    def _loopback_refusal(self, port: int) -> str | None:
-        if port in self.ports:
+    def unresolved_refusal(self, name: str, port: int) -> Refusal | None:
+        """For a name that is left to the host's own proxy, which may read it as an address."""
+        ending = name.rpartition(".")[2]
+        is_local = "." not in name or ending in _LOCAL_ENDINGS or ending[0].isdigit()
+        return (
+            _for("it is a local name", name) if is_local and not self._names(name, port) else None
+        )
+
+    def _names(self, name: str, port: int) -> bool:
+        exact = (rule for rule in self.rules if rule.name == name)
+        return self.unfiltered or any(rule.port in (None, port) for rule in exact)
+
+    def _loopback_refusal(self, port: int) -> Refusal | None:
+        if port in self.ports or self.unfiltered:
             return None
-        return f"it is on this machine's loopback. Allow it with -allow-port {port}"
+        return Refusal("it is on this machine's loopback", f"-allow-port {port}")
+
+
+def _for(reason: str, name: str) -> Refusal:
+    return Refusal(reason, f"--allow-host {name}")

@@ -14,6 +14,12 @@ TERMINAL_AND_LOCALE = (
     *("USER", "LOGNAME", "EDITOR", "VISUAL", "PAGER", "CI", "DO_NOT_TRACK"),
     *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"),
 )
+AUTHORITY_FILES = (
+    *("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"),
+    *("GIT_SSL_CAINFO", "NIX_SSL_CERT_FILE", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "DENO_CERT"),
+    *("npm_config_cafile", "NPM_CONFIG_CAFILE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"),
+)
+PROXY = "the proxy"
 _LOCALHOST = "localhost,127.0.0.1,::1,0.0.0.0,.localhost"
 
 
@@ -45,12 +51,15 @@ def requested(environ: Mapping[str, str], entries: Iterable[str]) -> list[Variab
     return variables
 
 
-def proxy_variables(port: int) -> list[Variable]:
-    url = f"http://127.0.0.1:{port}"
+def proxy_variables(port: int, user: str = "") -> list[Variable]:
+    """`user` holds the password. It is for the host's network, where Java needs no proxy."""
+    url = f"http://{user and f'{user}@'}127.0.0.1:{port}"
     values = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "NO_PROXY": _LOCALHOST}
     values |= {name.lower(): value for name, value in values.items()}
-    # JAVA_TOOL_OPTIONS would reach every JVM, but makes each print a line.
-    java = [f"-D{p}.proxyHost=127.0.0.1 -D{p}.proxyPort={port}" for p in ("http", "https")]
-    values["GRADLE_OPTS"] = " ".join(java)
-    values["MAVEN_OPTS"] = " ".join([*java, "-Daether.connector.http.useSystemProperties=true"])
-    return given({**values, "NODE_USE_ENV_PROXY": "1"}, "the proxy")
+    values |= {"NODE_USE_ENV_PROXY": "1"}
+    if not user:
+        java = (f"-D{p}.proxyHost=127.0.0.1 -D{p}.proxyPort={port}" for p in ("http", "https"))
+        values["JAVA_TOOL_OPTIONS"] = " ".join(java)
+        values["MAVEN_OPTS"] = "-Daether.connector.http.useSystemProperties=true"
+        values |= {"YARN_HTTP_PROXY": url, "YARN_HTTPS_PROXY": url}
+    return given(values, PROXY)

@@ -55,12 +55,19 @@ _RUNS_A_PROGRAM = r"""(?x)
 """
 
 # What a sandbox gets of the user's own git config: identity and habits, never credentials.
-PERSONAL = r"""(?x)
-    (user|author|committer)\.(name|email)|init\.defaultbranch|pull\.(rebase|ff)|push\.default
-    |core\.(autocrlf|eol|quotepath|whitespace)|merge\.(ff|conflictstyle)|rerere\.enabled
-    |rebase\.(autostash|autosquash|updaterefs)|diff\.(algorithm|renames)|fetch\.prune
-    |filter\.lfs\.(clean|smudge|process|required)
+_PERSONAL = r"""(?x)
+    (user|author|committer)\.(name|email)|init\.defaultbranch|pull\.(rebase|ff|twohead)
+    |push\.(default|recursesubmodules)|branch\.(sort|autosetuprebase)|tag\.sort
+    |core\.(autocrlf|safecrlf|eol|whitespace|commentchar|abbrev|checkstat)
+    |merge\.(ff|conflictstyle)|commit\.cleanup|checkout\.defaultremote|protocol\.version
+    |diff\.(algorithm|renames|colormoved|colormovedws|submodule|wserrorhighlight|.+\.xfuncname)
+    |(color|column|status|log|pretty|grep|i18n|apply|am|stash|rebase|help|versionsort)\.[^/]+
+    |format\.pretty|blame\.(date|coloring)|filter\.lfs\.(clean|smudge|process|required)
 """
+# These would reach for a daemon, a key or a scheduler that is not there.
+_NEEDS_THE_HOST = r"(core\.fsmonitor|maintenance\..*|.*sign.*|.*hook.*|safe\..*)"
+_SWITCH = r"(?i)true|false|yes|no|on|off|[0-9]{1,5}[kmg]?"
+_BARE_URL = r"(https?://[\w.:-]+/?|[\w-]+:|(ssh://)?git@[\w.-]+[:/])"
 
 
 def is_harmless(key: str, value: str) -> bool:
@@ -77,6 +84,18 @@ def is_harmless(key: str, value: str) -> bool:
     if section in _SENSITIVE_SECTIONS:
         return bool(re.fullmatch(_HARMLESS, key))
     return not re.search(_SENSITIVE_NAME, name)
+
+
+def is_personal(key: str, value: str) -> bool:
+    """Whether a setting of the user's can hold no secret and name no other project."""
+    section, _, rest = key.partition(".")
+    if section == "alias":
+        return not re.search(r"^!|-c |@.*[:/]|://|(^|\s)[~/]", value)
+    if re.fullmatch(r"url\.https?://[\w.:-]+/?\.(push)?insteadof", key):
+        return bool(re.fullmatch(_BARE_URL, value))
+    if "." not in rest and re.fullmatch(_SWITCH, value):
+        return not re.fullmatch(_NEEDS_THE_HOST, key) and not re.search("pass|token|key", rest)
+    return bool(re.fullmatch(_PERSONAL, key))
 
 
 def is_include(key: str) -> bool:

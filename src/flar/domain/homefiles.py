@@ -1,17 +1,16 @@
 """What of an agent's settings and login crosses the boundary, in either direction."""
 
 import re
-from copy import deepcopy
 from typing import Any
 
-from flar.domain import documents
+from flar.domain import documents, upstream
 from flar.domain.agent import HomeFile, Listed
 from flar.domain.documents import Document
 from flar.domain.paths import absolute, within, within_any
 from flar.domain.workspace import Workspace
 
-_MAX_TOKEN_LENGTH = 16 * 1024
-_EARLIEST_REFRESH_SECONDS = 3600
+_NETWORK = (*upstream.VARIABLES, "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
+_ASSIGNMENT = r"(?m)^\ufeff?[ \t]*(?:export[ \t]+)?(%s)[ \t]*=[ \t]*(\S*).*\n?"
 _RUNNER = (
     r"(?:(?:\S*/)?(?:env|(?:ba|z)?sh|python3?|node|bun|deno|ruby|perl|uv|run|cat)\s+|-\S+\s+)*"
 )
@@ -39,6 +38,8 @@ def scoped(
         path = item.get("projectPath", item.get("path", ".")) if isinstance(item, dict) else item
         return isinstance(path, str) and (is_ours(path) or (path == item and is_above(path)))
 
+    if "." in file.by_project:
+        return {folder: v for folder, v in document.items() if is_ours(folder) or is_above(folder)}
     for path in file.by_project:
         answers = [a.removeprefix(f"{path}.*.") for a in file.answers if a.startswith(f"{path}.*.")]
         for table, key in list(documents.slots(document, path)):
@@ -48,9 +49,11 @@ def scoped(
                     del table[key]
             elif isinstance(table[key], dict):
                 table[key] = {
-                    folder: entry if is_ours(folder) else documents.pick(entry, answers)
+                    folder: entry
+                    if is_ours(folder) or not isinstance(entry, dict)
+                    else documents.pick(entry, answers)
                     for folder, entry in table[key].items()
-                    if is_ours(folder) or (is_above(folder) and isinstance(entry, dict))
+                    if is_ours(folder) or is_above(folder)
                 }
     return document
 
@@ -77,28 +80,22 @@ def script_of(command: str) -> str | None:
     return found and (found[2] or found[3])
 
 
-def rotated(inside: Document, original: Document, file: HomeFile, now: float) -> Document | None:
-    """The host's login with the tokens that a refresh inside renewed; None if it was no refresh.
-
-    Only values that the host's login already has are taken, so the sandbox can add no setting.
-    """
-    if documents.pick(inside, file.account) != documents.pick(original, file.account):
-        return None
-    for expiry in documents.select(original, file.expires):
-        if isinstance(expiry, int) and expiry / 1000 > now + _EARLIEST_REFRESH_SECONDS:
-            return None
-    updated = deepcopy(original)
-    for path in file.rotates:
-        for table, key in documents.slots(updated, path):
-            new = next(iter(documents.select(inside, path)), None)
-            if not table[key]:
-                continue
-            if not new or type(new) is not type(table[key]) or not _is_token(new):
-                return None
-            table[key] = new
-    return updated if updated != original else None
+def server_command(server: Any) -> str:
+    """An MCP server's `command`, which may be a list, and `args` as one line."""
+    parts = [server.get("command"), server.get("args")] if isinstance(server, dict) else []
+    words = (word for part in parts for word in (part if isinstance(part, list) else [part]))
+    return " ".join(f'"{word}"' if " " in word else word for word in words if isinstance(word, str))
 
 
-def _is_token(value: Any) -> bool:
-    text = str(value)
-    return len(text) <= _MAX_TOKEN_LENGTH and text.isascii() and text.isprintable()
+def take_network_variables(document: Document, table: str) -> dict[str, str]:
+    """Removes them from the document."""
+    slots = [slot for name in _NETWORK for slot in documents.slots(document, f"{table}.{name}")]
+    return {name: str(variables.pop(name)) for variables, name in slots}
+
+
+def split_network_lines(raw: bytes) -> tuple[bytes, dict[str, str]]:
+    """A `.env` file without them, and their values."""
+    line = _ASSIGNMENT % "|".join(_NETWORK)
+    text = raw.decode(errors="surrogateescape")
+    values = {found[1]: found[2].strip("\"'") for found in re.finditer(line, text)}
+    return re.sub(line, "", text).encode(errors="surrogateescape"), values

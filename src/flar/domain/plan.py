@@ -1,6 +1,6 @@
 """Workspace, agent, policy and host facts give one immutable plan of a sandbox."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
@@ -8,8 +8,11 @@ from typing import NamedTuple
 from flar.domain import environment
 from flar.domain.egress import Egress, Rule, parse_rule
 from flar.domain.environment import Variable
+from flar.domain.errors import UsageError
 from flar.domain.mounts import Layout, Mount, fresh, same
 from flar.domain.policy import Settings
+from flar.domain.rotation import Renewal
+from flar.domain.upstream import Upstream, upstream_of
 from flar.domain.workspace import Host, Workspace
 
 _FIRST_PROXY_PORT = 24680
@@ -45,6 +48,19 @@ class Part(NamedTuple):
     hosts: tuple[str, ...] = ()
     """Open when the network is restricted."""
     notices: tuple[str, ...] = ()
+    environ: Mapping[str, str] = {}
+    """Proxies and authorities that the agent's own settings put over the host's variables."""
+    authority_variables: tuple[str, ...] = ()
+    renewal: Renewal | None = None
+
+
+class Routes(NamedTuple):
+    """Where flar may connect for a sandbox, and how."""
+
+    egress: Egress
+    upstream: Upstream
+    authorities: tuple[str, ...]
+    """Files that the agent trusts on the host, beyond the system's."""
 
 
 class Plan(NamedTuple):
@@ -56,11 +72,29 @@ class Plan(NamedTuple):
     files: tuple[PrivateFile, ...]
     secrets: tuple[Secret, ...]
     network: str
-    egress: Egress
+    routes: Routes
     proxy_port: int | None
+    """0 on the host's own network, until a free port has been found."""
+    published: tuple[int, ...]
+    renewal: Renewal | None
     userns: bool
     as_nobody: bool
     """Root without capabilities may not map itself into a nested namespace; any other id may."""
+    proxy_user: str = ""
+
+    def with_proxy(self, port: int, user: str) -> "Plan":
+        known = {each.name: each for each in environment.proxy_variables(port, user)}
+        variables = (known[v.name] if v.why == environment.PROXY else v for v in self.variables)
+        return self._replace(variables=tuple(variables), proxy_port=port, proxy_user=user)
+
+
+def network_environ(host: Host, parts: Iterable[Part]) -> dict[str, str]:
+    environ = dict(host.environ)
+    for part in parts:
+        for name in part.environ:
+            environ.pop(name.lower(), None)
+        environ |= part.environ
+    return environ
 
 
 def private_folder(home: str) -> str:
@@ -82,9 +116,16 @@ def make_plan(
 ) -> Plan:
     """`private` holds flar's and the agents' own folders, which no mount may reveal."""
     layout = _layout(host, workspace, parts, private)
-    proxy_port = None
+    routes = _routes(network_environ(host, parts), policy, parts)
+    renewal = next((part.renewal for part in parts if part.renewal), None)
+    is_shared = policy.network == "host"
+    published = () if is_shared else policy.publish
+    for port in set(published) & set(policy.allow_ports):
+        raise UsageError(f"port {port} cannot be both published and allowed. Drop one of the two.")
+    proxy_port = 0 if is_shared and (renewal or routes.upstream.tunnels) else None
     if policy.network in ("isolated", "restricted"):
-        proxy_port = next(p for p in count(_FIRST_PROXY_PORT) if p not in policy.allow_ports)
+        taken = (*policy.allow_ports, *published)
+        proxy_port = next(port for port in count(_FIRST_PROXY_PORT) if port not in taken)
     secrets = tuple(secret for part in parts for secret in part.secrets)
 
     variables = environment.passed(
@@ -92,8 +133,8 @@ def make_plan(
     )
     variables.append(Variable("HOME", host.environ.get("HOME") or host.home, "home"))
     variables += [variable for part in parts for variable in part.variables]
-    if proxy_port:
-        variables += environment.proxy_variables(proxy_port)
+    if proxy_port is not None:
+        variables += environment.proxy_variables(proxy_port, "flar" if is_shared else "")
     if secrets:
         address = "unix:path=" + _escape_for_dbus(bus_path(host.home))
         variables.append(Variable("DBUS_SESSION_BUS_ADDRESS", address, "the private keyring"))
@@ -108,13 +149,10 @@ def make_plan(
         files=tuple(file for part in parts for file in part.files),
         secrets=secrets,
         network=policy.network or "none",
-        egress=Egress(
-            public=policy.network == "isolated",
-            rules=tuple(map(parse_rule, policy.allow_hosts)),
-            agent_hosts=_agent_hosts(parts) if policy.network == "restricted" else (),
-            ports=policy.allow_ports if policy.network != "host" else (),
-        ),
+        routes=routes,
         proxy_port=proxy_port,
+        published=published,
+        renewal=renewal,
         userns=bool(policy.userns),
         as_nobody=bool(policy.userns) and host.uid == 0,
     )
@@ -140,12 +178,29 @@ def _layout(
     for cache in (cache for part in parts for cache in part.caches):
         if (holder := layout.holding(cache.dest)) and holder.dest == host.home:
             layout.add(cache)
+    for file in (file for part in parts for file in part.files):
+        if layout.holding(file.path) is None:
+            layout.add(fresh("tmpfs", file.path.rpartition("/")[0], f"holds {file.why}"))
     restrictions = [mount for part in parts for mount in part.restrictions]
     for mount in sorted(restrictions, key=lambda mount: mount.dest.count("/")):
         layout.restrict(mount)
     for mount in (mount for part in parts for mount in part.covers):
         layout.restrict(mount, pin=False)
     return layout
+
+
+def _routes(environ: Mapping[str, str], policy: Settings, parts: list[Part]) -> Routes:
+    egress = Egress(
+        public=policy.network == "isolated",
+        rules=tuple(map(parse_rule, policy.allow_hosts)),
+        agent_hosts=_agent_hosts(parts) if policy.network == "restricted" else (),
+        ports=policy.allow_ports if policy.network != "host" else (),
+        unfiltered=policy.network == "host",
+    )
+    names = ("SSL_CERT_FILE", *(name for part in parts for name in part.authority_variables))
+    authorities = tuple(environ[name] for name in names if environ.get(name))
+    upstream = Upstream() if policy.network == "none" else upstream_of(environ)
+    return Routes(egress, upstream, authorities)
 
 
 def _agent_hosts(parts: list[Part]) -> tuple[Rule, ...]:

@@ -10,15 +10,18 @@ from flar.domain.paths import absolute, within
 
 Network = Literal["none", "restricted", "isolated", "host"]
 HistoryMode = Literal["fork", "shared"]
+LoginMode = Literal["guarded", "copy"]
 
 # The values of each key, from the tightest to the widest.
 _SCALES: dict[str, tuple[Any, ...]] = {
     "network": get_args(Network),
     "history": get_args(HistoryMode),
+    "login": get_args(LoginMode),
     "ask": (True, False),
     "userns": (False, True),
     "repo": (False, True),
 }
+CHOICES = {key: _SCALES[key] for key in ("network", "history", "login")}
 _VARIABLE = re.compile(r"[A-Za-z_]\w*(=[^\0]*)?", re.ASCII)
 
 
@@ -29,10 +32,12 @@ class Settings(NamedTuple):
     ask: bool | None = None
     network: Network | None = None
     history: HistoryMode | None = None
+    login: LoginMode | None = None
     userns: bool | None = None
     repo: bool | None = None
     allow_ports: tuple[int, ...] = ()
     allow_hosts: tuple[str, ...] = ()
+    publish: tuple[int, ...] = ()
     ro: tuple[str, ...] = ()
     rw: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
@@ -53,10 +58,10 @@ class Settings(NamedTuple):
     def checked(self, origin: str, base: str, home: str) -> "Settings":
         """The same, with absolute paths. Raises for a value that its type alone lets through."""
         try:
-            for key in ("network", "history"):
+            for key in CHOICES:
                 if (value := getattr(self, key)) and value not in _SCALES[key]:
                     raise ValueError(f"{key} cannot be {value!r}. Use {', '.join(_SCALES[key])}")
-            for port in self.allow_ports:
+            for port in self.allow_ports + self.publish:
                 if not 0 < port < 65536:
                     raise ValueError(f"{port} is not a port. Use a number from 1 to 65535")
             for rule in self.allow_hosts:
@@ -80,7 +85,9 @@ class Settings(NamedTuple):
         return json.dumps(self.said, sort_keys=True).encode()
 
 
-DEFAULTS = Settings(ask=False, network="isolated", history="shared", userns=False, repo=False)
+DEFAULTS = Settings(
+    ask=False, network="isolated", history="shared", login="guarded", userns=False, repo=False
+)
 
 
 def split(project: Settings, base: Settings, root: str) -> tuple[Settings, Settings]:

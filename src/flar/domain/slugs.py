@@ -22,12 +22,12 @@ def slug(path: str, rule: str) -> str:
         if len(raw) <= 255:
             return whole
         return f"{raw[:238].decode(errors='ignore')}-{_fnv1a(raw):016x}"
-    return whole if len(whole) <= 200 else f"{whole[:200]}-{_java_hash(path)}"
+    return whole if len(whole) <= 200 or rule == "uncut" else f"{whole[:200]}-{_java_hash(path)}"
 
 
 def resolves_links(rule: str) -> bool:
     """Whether the agent takes the real path, or `$PWD` as it is."""
-    return rule == "alphanumeric"
+    return rule != "separators"
 
 
 def go_flar_slug(path: str) -> str:

@@ -8,6 +8,13 @@ from typing import NamedTuple
 from flar.domain.errors import UsageError
 from flar.domain.paths import within
 
+CACHE = "cache"
+_BASE_FOLDERS = {
+    "XDG_CONFIG_HOME": "~/.config",
+    "XDG_DATA_HOME": "~/.local/share",
+    "XDG_STATE_HOME": "~/.local/state",
+    "XDG_CACHE_HOME": "~/.cache",
+}
 # These hold the host's sockets and programs, so none of them can be a project as a whole.
 _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/run/user", "/usr/local", "/etc", "/opt")
 _LIVE = r"(?s)/(proc|sys)(/.*)?|/dev(/shm)?|/dev/(?!shm/).*|/run/user/\d+"
@@ -22,6 +29,20 @@ class Host(NamedTuple):
     cwd: str
     uid: int
     environ: Mapping[str, str]
+
+    def with_base_folders(self, toml: bytes) -> bytes:
+        """With `$XDG_DATA_HOME` and its like filled in."""
+        for name, default in _BASE_FOLDERS.items():
+            folder = self.environ.get(name, "").rstrip("/")
+            is_usable = folder.startswith("/") and folder.isprintable()
+            quoted = re.sub(r'["\\]', r"\\\g<0>", folder) if is_usable else default
+            toml = toml.replace(f"${name}/".encode(), f"{quoted}/".encode())
+        return toml
+
+    @property
+    def cache_dir(self) -> str:
+        """What flar can make again, and no sandbox can write."""
+        return f"{self.state_dir}/{CACHE}"
 
 
 class Workspace(NamedTuple):

@@ -3,6 +3,7 @@
 import os
 import re
 
+from flar.adapters.agents.unpacking import unpacked
 from flar.adapters.host.programs import candidates
 from flar.adapters.host.view import View
 from flar.adapters.safefs import ROOT
@@ -41,10 +42,10 @@ class HostInstalls:
             or any(host.environ.get(name) for name in profile.login.variables)
         )
 
-    def part(self, program: str, profile: Profile, workspace: Workspace) -> Part:
+    def part(self, program: str, profile: Profile, workspace: Workspace, live: bool) -> Part:
         view = View(self._host, workspace, self._profiles.private)
         self._show(program, view, profile, workspace, _MAX_WRAPPERS)
-        return Part(mounts=tuple(view.mounts))
+        return Part(mounts=(*view.mounts, *unpacked(profile, self._host, workspace, live)))
 
     def _on_path(self, name: str, workspace: Workspace) -> str | None:
         return next((path for path, _ in candidates(name, self._host, workspace)), None)

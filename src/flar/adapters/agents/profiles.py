@@ -10,11 +10,11 @@ from flar.adapters.validation import Validator
 from flar.domain.agent import Profile
 from flar.domain.errors import UsageError
 from flar.domain.paths import absolute
-from flar.domain.workspace import Host
+from flar.domain.workspace import CACHE, Host
 
 _PACKAGE = os.path.dirname(__file__)
 # These are folders of flar's own, beside the agents' stores.
-_RESERVED = (PROJECTS, "validated")
+_RESERVED = (PROJECTS, CACHE)
 
 
 class TomlProfiles:
@@ -70,7 +70,7 @@ class TomlProfiles:
             if name in _RESERVED or name.startswith("."):
                 raise ValueError("an agent cannot have this name")
             with open(path, "rb") as file:
-                raw = file.read()
+                raw = self._host.with_base_folders(file.read())
             profile = self._validator.load(
                 Profile, raw, lambda raw: formats.parse(raw, "toml"), trusted=packaged
             )

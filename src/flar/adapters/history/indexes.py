@@ -20,16 +20,18 @@ class Claim(NamedTuple):
     id: str
     folders: tuple[str, ...]
     title: str
+    modified: float
 
 
 def claims(tree: Tree, source: Source, index: Index, withheld: Withheld) -> Iterator[Claim]:
     if tree.kind(index.path) != "file":
         return
     try:
-        for id, folder, title in _rows(tree, source, index):
+        for id, folder, title, modified in _rows(tree, source, index):
             folders = _folders(folder)
             if is_id(id) and folders:
-                yield Claim(id, folders, title if isinstance(title, str) else "")
+                seconds = modified / 1000 if isinstance(modified, int) else 0
+                yield Claim(id, folders, title if isinstance(title, str) else "", seconds)
             elif id is not None and not is_id(id):
                 withheld["damaged"] += 1
     except (OSError, ValueError):
@@ -57,18 +59,19 @@ def own_map(tree: Tree, index: Index, workspace: Workspace, ids: Collection[str]
     return {f: id for f, id in table.items() if f in workspace.names and is_id(id) and id in ids}
 
 
-def _rows(tree: Tree, source: Source, index: Index) -> Iterator[tuple[Any, Any, Any]]:
+def _rows(tree: Tree, source: Source, index: Index) -> Iterator[tuple[Any, ...]]:
+    """Id, folder, title and time."""
     if index.format == "sqlite":
         from flar.adapters.history.sqlite import read_rows
 
         yield from read_rows(tree, source, index)
     elif index.format == "map":
         for folder, id in formats.parse(tree.read(index.path, MAX_LINE), "json").items():
-            yield id, folder, ""
+            yield id, folder, "", 0
     else:
         for _, value in json_lines(tree, index.path):
             if isinstance(value, dict):
-                yield value.get(index.id), value.get(index.folder), value.get(index.title)
+                yield tuple(map(value.get, (index.id, index.folder, index.title, index.modified)))
 
 
 def _folders(value: Any) -> tuple[str, ...]:

@@ -55,7 +55,8 @@ class SlugSharing:
             workspace.repository,
         ):
             memory_slug = slug
-        return Transcripts(slug, memory_slug, mode == "shared" and not is_mixed, collides, is_mixed)
+        is_shared = mode == "shared" and not (is_mixed or sharing.always_forked)
+        return Transcripts(slug, memory_slug, is_shared, collides, is_mixed)
 
     def host_folder(self, profile: Profile, how: Transcripts | None) -> str:
         """The real path of the shared folder; empty if nothing is shared."""
@@ -75,7 +76,8 @@ class SlugSharing:
                 source = f"{store.home}/{memory}"
                 mounts.append(Mount("rw", f"{home}/{memory}", source, "memory, forked"))
         notices = []
-        if how and how.is_mixed and how.slug not in store.names("mixed"):
+        could_share = not profile.history.sharing.always_forked
+        if how and how.is_mixed and could_share and how.slug not in store.names("mixed"):
             notices.append(
                 f"{profile.name} keeps another folder's words with this project's sessions, so "
                 "from now on these are forked: new ones will not show outside flar."

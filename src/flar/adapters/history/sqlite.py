@@ -14,7 +14,18 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote
 
-from sqlalchemy import Connection, NullPool, column, create_engine, insert, select, table
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    NullPool,
+    column,
+    create_engine,
+    func,
+    insert,
+    null,
+    select,
+    table,
+)
 from sqlalchemy.exc import DBAPIError
 
 from flar.adapters.safefs import ROOT, TooLargeError, Tree
@@ -69,10 +80,21 @@ def snapshot(tree: Tree, name: str, dest: str) -> None:
         db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
-def read_rows(tree: Tree, source: Source, index: Index) -> Iterator[tuple[Any, Any, Any]]:
-    rows = table(index.table, *map(column, (index.id, index.folder, index.title)))
+def read_rows(tree: Tree, source: Source, index: Index) -> Iterator[tuple[Any, ...]]:
+    def value(spelled: str) -> ColumnElement[Any]:
+        name, _, path = spelled.partition(".")
+        return (
+            func.json_extract(column(name), f"$.{path}")
+            if path
+            else column(name)
+            if name
+            else null()
+        )
+
+    values = map(value, (index.id, index.folder, index.title, index.modified))
+    rows = select(*values).select_from(table(index.table)).distinct()
     with _readable(tree, source, index.path, "/dev/shm") as uri, _connect(uri) as db:
-        yield from db.execute(select(rows)).tuples()
+        yield from map(tuple, db.execute(rows))
 
 
 def _transfer(

@@ -19,6 +19,8 @@ from flar.domain.workspace import Workspace
 
 # Errors that mean "this entry changed under us", as opposed to "the disk is full".
 _ENTRY_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.EACCES)
+_FROM_FILES = "The sessions resume from their files, but a search of older history may miss them."
+_TRY_AGAIN = "Its sessions are missing inside; `flar seed --refresh` tries again."
 
 
 class Staging(ExitStack):
@@ -58,7 +60,12 @@ class Staging(ExitStack):
                 self._lines(sources, index, workspace)
         for database in profile.history.databases:
             for source, ids in chosen.items():
-                notes += self._rows(trees[source], source, database, ids, workspace) if ids else []
+                for problem in (
+                    self._rows(trees[source], source, database, ids, workspace) if ids else ()
+                ):
+                    has_files = profile.history.finders or profile.history.companions
+                    self.forked -= set() if has_files else ids
+                    notes.append(f"{problem} {_FROM_FILES if has_files else _TRY_AGAIN}")
         return notes
 
     def publish(self, fork: str) -> None:
@@ -162,10 +169,7 @@ class Staging(ExitStack):
                     self._home.copy(f"{name}.before", self._home, name)
                 sqlite.fork_rows(tree, source, name, dest, database, ids, workspace.names)
             except sqlite.UnusableError as error:
-                notes.append(
-                    f"{source.path}/{name} was left out ({error}). The sessions resume from "
-                    "their files, but a search of older history may miss them."
-                )
+                notes.append(f"{source.path}/{name} was left out ({error}).")
             else:
                 self._databases += [] if name in self._databases else [name]
         return notes

@@ -10,19 +10,13 @@ from flar.adapters.validation import load_record
 from flar.domain.agent import Profile
 from flar.domain.errors import FlarError, SandboxError
 from flar.domain.history import SeedRecord
-from flar.domain.mounts import Mount
-from flar.domain.plan import Part
 from flar.domain.seeding import State
 from flar.domain.workspace import Host, Workspace
 
 FORMAT = b"1\n"
 PROJECTS = "projects"
-"""The owner of a project's own store: trust, the guard's journals, caches of `flar exec`."""
+"""The owner of a project's own store: trust, the guard's journals, caches, the log."""
 _MAX_RECORD = 256 << 20
-_CACHES = (
-    *(".cache", ".npm", ".cargo/registry", "go/pkg", ".m2", ".gradle"),
-    *(".local/share/pnpm/store", ".bun/install/cache"),
-)
 
 
 class FolderStore:
@@ -30,6 +24,7 @@ class FolderStore:
         self.owner, self.project = owner, project
         self.path = f"{state_dir}/{owner}/{Workspace.at(project).key}"
         self.fork = f"{self.path}/fork"
+        self.caches = f"{self.path}/caches"
         self.home = f"{self.fork}/home"
         self._state_dir = state_dir
         self._lock = -1
@@ -57,11 +52,9 @@ class FolderStore:
                 f"{self.home}, then run `flar forget -m {self.owner}`."
             ) from None
 
-    def size(self) -> int:
-        total = 0
-        for path, _ in ROOT.walk(self.path):
-            total += status.st_blocks * 512 if (status := ROOT.stat(path)) else 0
-        return total
+    def size(self, folder: str) -> int:
+        """Of the store's `path` or `caches`, on disk."""
+        return ROOT.disk_usage(folder)
 
     def read(self, name: str) -> bytes | None:
         """One of flar's own records. No sandbox can reach these."""
@@ -82,15 +75,6 @@ class FolderStore:
 
     def write_names(self, record: str, names: set[str]) -> None:
         self.write(record, os.fsencode("\0".join(sorted(names))) or None)
-
-    def caches(self, home: str) -> Part:
-        why = "cache, kept for this project"
-        return Part(
-            caches=tuple(
-                Mount("rw", f"{home}/{name}", f"{self.path}/caches/{name.replace('/', '-')}", why)
-                for name in _CACHES
-            )
-        )
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

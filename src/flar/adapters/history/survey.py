@@ -104,22 +104,27 @@ class Survey:
         """Sessions that indexes give to this project, and to no other."""
         if not self._history.claims:
             return
-        ours: dict[str, str] = {}
+        ours: dict[str, indexes.Claim] = {}
         theirs: set[str] = set()
         for index in self._history.claims:
             for claim in indexes.claims(tree, source, index, self._withheld):
                 if not self._workspace.names.issuperset(claim.folders):
                     theirs.add(claim.id)
                 if not self._workspace.names.isdisjoint(claim.folders):
-                    ours[claim.id] = ours.get(claim.id) or claim.title[:_TITLE_LENGTH]
-        folder = os.path.dirname(self._history.companions[0])
-        stored = {name.partition(".")[0] for name, _ in tree.entries(folder)}
+                    if claim.id not in ours or not ours[claim.id].title:
+                        known = ours.get(claim.id, claim)
+                        ours[claim.id] = known._replace(title=claim.title[:_TITLE_LENGTH])
+        stored, files = theirs, self._history.companions
+        if files:
+            stored = {name.partition(".")[0] for name, _ in tree.entries(os.path.dirname(files[0]))}
         self._withheld["other_project"] += len((stored & theirs) - ours.keys())
         self._withheld["unattributed"] += len(stored - theirs - ours.keys())
         self._withheld["also_elsewhere"] += len(theirs & ours.keys())
-        for id, title in ours.items():
+        for id, _, title, modified in (claim for claim in ours.values() if claim.id not in theirs):
             try:
-                if id not in theirs and (session := self._measured(tree, source, id, [], title)):
+                if not files:
+                    yield Session(id, source, (), 0, modified, title)
+                elif session := self._measured(tree, source, id, [], title):
                     yield session
             except TooLargeError:
                 self._withheld["too_large"] += 1

@@ -8,6 +8,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,8 +16,8 @@ from typing import Any, NamedTuple
 from flar.adapters import formats
 from flar.adapters.history.store import FolderStore
 from flar.adapters.safefs import ROOT, Tree, trace
-from flar.domain import documents, homefiles
-from flar.domain.agent import HomeFile
+from flar.domain import documents, homefiles, rotation
+from flar.domain.agent import HomeFile, Rotation
 from flar.domain.documents import Document
 from flar.domain.errors import UsageError
 from flar.domain.paths import within
@@ -46,10 +47,12 @@ class Copy:
         self.name = os.path.relpath(path, place.home if self._in_store else host.home)
         self._private = f"{private_folder(host.home)}/{self.name}" if self._in_store else path
         folder = host.environ.get(file.folder_variable)
-        self._source = os.path.join(host.cwd, folder, self.name) if folder else path
+        self.source = os.path.join(host.cwd, folder, self.name) if folder else path
         self._kept = f"kept/{self.name}"
         self.forced: dict[str, Any] = dict(file.force)
-        self.original = self._read_original()
+        self._environ: dict[str, str] = {}
+        self._held_back: tuple[Rotation, str] | None = None
+        self.original = self._read_original(waits=True)
         self._is_lent = self.original is not None
         self._is_linked = False
         self.given: bytes | None = None
@@ -63,7 +66,9 @@ class Copy:
         try:
             document = formats.parse(self.original, file.format)
         except ValueError as error:
-            raise UsageError(f"{self._source}: {error}. Fix or remove the file.") from None
+            raise UsageError(f"{self.source}: {error}. Fix or remove the file.") from None
+        if file.environment:
+            self._environ = homefiles.take_network_variables(document, file.environment)
         document = homefiles.scoped(
             document, file, place.workspace, (place.home, *place.extensions)
         )
@@ -71,6 +76,16 @@ class Copy:
             lists = [value for setting in file.listed.by for value in place.look_up(setting)]
             homefiles.keep_listed(document, file.listed, lists)
         return document
+
+    @property
+    def environ(self) -> dict[str, str]:
+        """The proxies and authorities that the host's file sets."""
+        if self.file.environment == "*":
+            return homefiles.split_network_lines(self.original or b"")[1]
+        return self._environ if self.file.environment and self.host_document is not None else {}
+
+    def hold_back(self, rules: Rotation, placeholder: str) -> None:
+        self._held_back = rules, placeholder
 
     def lend(self, why: str) -> list[PrivateFile]:
         self.given = self.content()
@@ -80,15 +95,20 @@ class Copy:
         file, kept = self.file, self._store.read(self._kept)
         if self.original is None and not self.forced:
             return kept
-        if self.original is not None and not (file.is_filtered or self.forced):
-            return (
+        if self.original is not None and file.format == "raw":
+            text = (
                 re.sub(file.drop_text.encode(), b"", self.original)
                 if file.drop_text
                 else self.original
             )
+            return homefiles.split_network_lines(text)[0] if file.environment else text
+        if self.original is not None and not (file.is_filtered or self.forced or self._held_back):
+            return self.original
         document = formats.parse_untrusted(kept, file.format) or {}
         if self.original is not None:
-            document = documents.fill(self.host_document, documents.pick(document, file.answers))
+            own = self.host_document
+            own = rotation.masked(own, *self._held_back) if self._held_back else own
+            document = documents.fill(own, documents.pick(document, file.answers))
         if self.forced:
             document = deepcopy(document)
         for path, value in self.forced.items():
@@ -127,10 +147,10 @@ class Copy:
         if saved is None and self.given is None and self._read_private(sandbox_home) is None:
             saved = self.given = self.content()
         if saved is not None and saved != self._read_private(sandbox_home):
-            sandbox_home.write(self._relative, saved)
+            sandbox_home.write(self.place_inside, saved)
 
     def sync_login(self, sandbox_home: Tree) -> None:
-        """Refresh tokens are single-use, so both sides need the newest at once."""
+        """A new login on the host goes in at once. Nothing ever goes the other way."""
         current, inside = self._read_original(), self._inside(sandbox_home)
         if current != self.original:
             self._set_original(current)
@@ -144,7 +164,7 @@ class Copy:
             self._store.write(self._kept, inside)
             self.given = inside
         elif inside is not None and current is not None and self.file.format != "raw":
-            if self._hand_back(inside) or self._keep_answers(inside, self.file.answers):
+            if self._keep_answers(inside, self.file.answers):
                 self.given = inside
 
     def has_unsaved_change(self, sandbox_home: Tree) -> bool:
@@ -154,38 +174,58 @@ class Copy:
         before, now = (
             formats.parse_untrusted(raw, self.file.format) for raw in (self.given, inside)
         )
-        return before != now
+        if self._held_back and before and now:
+            rules, placeholder = self._held_back
+            if rotation.token(now, rules, rules.field) == placeholder:
+                # That is a refresh, and the host has it already.
+                renewed = [path.partition(".")[0] for path in (*rules.tokens.values(), rules.stamp)]
+                before, now = (
+                    {k: v for k, v in d.items() if k not in renewed} for d in (before, now)
+                )
+        return bool(before != now and (before or now))
+
+    @property
+    def places(self) -> list[str]:
+        """Where it may change on the host's side: the original, the link, and what is kept."""
+        links, real = trace(self.source)
+        ours = [f"{self._store.home}/{self.name}", f"{self._store.path}/{self._kept}"]
+        return [*(link for link, _ in links), real, *ours]
+
+    @property
+    def place_inside(self) -> str:
+        return os.path.relpath(self._private, self._place.host.home)
 
     def settle_settings(self, sandbox_home: Tree) -> None:
         inside = self._inside(sandbox_home)
         if inside is not None and inside != self.given:
             self._keep(inside)
 
-    @property
-    def _relative(self) -> str:
-        return os.path.relpath(self._private, self._place.host.home)
-
     def _set_original(self, content: bytes | None) -> None:
         self.original = content
         vars(self).pop("host_document", None)
 
-    def _read_original(self) -> bytes | None:
-        links, real = trace(self._source)
+    def _read_original(self, waits: bool = False) -> bytes | None:
+        links, real = trace(self.source)
         if self._place.workspace.chooses(links, real) or not os.path.isfile(real):
             return None
         try:
+            while waits:
+                # Another run's refresh holds a lease, which the kernel ends within 45 seconds.
+                with suppress(BlockingIOError):
+                    return ROOT.read(real, formats.MAX_DOCUMENT)
+                time.sleep(0.02)
             return ROOT.read(real, formats.MAX_DOCUMENT)
         except FileNotFoundError:
             return None
         except OSError as error:
-            raise UsageError(f"cannot read {self._source}: {error.strerror}.") from None
+            raise UsageError(f"cannot read {self.source}: {error.strerror}.") from None
 
     def _saved_in_store(self) -> bytes | None:
         path = f"{self._store.home}/{self.name}"
         return ROOT.read_or_none(path, formats.MAX_DOCUMENT) if self._in_store else None
 
     def _read_private(self, sandbox_home: Tree) -> bytes | None:
-        return sandbox_home.read_or_none(self._relative, formats.MAX_DOCUMENT)
+        return sandbox_home.read_or_none(self.place_inside, formats.MAX_DOCUMENT)
 
     def _inside(self, sandbox_home: Tree) -> bytes | None:
         """What the agent has now. It may have replaced or removed the link."""
@@ -197,7 +237,7 @@ class Copy:
 
     def _give(self, sandbox_home: Tree) -> None:
         content = self.content() or b""
-        sandbox_home.write(self._relative, content)
+        sandbox_home.write(self.place_inside, content)
         self.given = content
         self.relink()
 
@@ -221,14 +261,3 @@ class Copy:
             merged = documents.fill(answers, documents.pick(earlier, self.file.answers))
             self._store.write(self._kept, formats.dump(merged, format))
         return bool(answers)
-
-    def _hand_back(self, inside: bytes) -> bool:
-        file = self.file
-        document, original = (
-            formats.parse_untrusted(raw, file.format) for raw in (inside, self.original)
-        )
-        updated = document and original and homefiles.rotated(document, original, file, time.time())
-        if updated:
-            ROOT.write(trace(self._source)[1], content := formats.dump(updated, file.format))
-            self._set_original(content)
-        return bool(updated)

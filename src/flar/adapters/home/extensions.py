@@ -21,12 +21,15 @@ def show_extensions(view: View, profile: Profile, files: AgentFiles) -> None:
             if real and pattern in profile.extensions:
                 _show_link_targets(view, real)
     for setting in profile.path_settings:
-        for path in files.strings(setting):
+        for path in files.references(setting):
             view.show(absolute(path, agent_home, home), f"named in {profile.name}'s settings")
-    for setting in profile.command_settings:
-        for script in filter(None, map(homefiles.script_of, files.strings(setting))):
-            if os.path.isfile(path := absolute(script, "/", home)):
-                view.show(path, f"run by {profile.name}'s settings")
+    commands = [line for setting in profile.command_settings for line in files.strings(setting)]
+    servers = (server for setting in profile.server_settings for server in files.values(setting))
+    for script in filter(
+        None, map(homefiles.script_of, [*commands, *map(homefiles.server_command, servers)])
+    ):
+        if os.path.isfile(path := absolute(script, "/", home)):
+            view.show(path, f"run by {profile.name}'s settings")
 
 
 def _show_link_targets(view: View, folder: str) -> None:

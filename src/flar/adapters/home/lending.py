@@ -1,18 +1,18 @@
 """Lends an agent its login, settings and extensions for one run."""
 
 from collections.abc import Callable
-from contextlib import suppress
 
 from flar.adapters.history.store import FolderStores
 from flar.adapters.home import extensions, providers
+from flar.adapters.home.loan import HomeLoan
 from flar.adapters.home.logins import Logins
+from flar.adapters.home.renewal import hold_back
 from flar.adapters.home.settings import AgentFiles
 from flar.adapters.host.view import View
-from flar.adapters.safefs import ROOT, Tree
 from flar.domain import environment
 from flar.domain.agent import Profile
-from flar.domain.errors import FlarError
 from flar.domain.mounts import fresh
+from flar.domain.paths import absolute
 from flar.domain.plan import Part, private_folder
 from flar.domain.policy import Settings
 from flar.domain.ports import Keyring, Profiles
@@ -27,7 +27,7 @@ class AgentHomes:
 
     def lend(
         self, profile: Profile, workspace: Workspace, policy: Settings, live: bool
-    ) -> "HomeLoan":
+    ) -> HomeLoan:
         """Unless `live`, nothing is written and no keyring prompt is shown."""
         host, name = self._host, profile.name
         view = View(host, workspace, self._profiles.private)
@@ -38,10 +38,14 @@ class AgentHomes:
         logins = Logins(profile, files, self._keyring, may_prompt=live)
         others = (other for other in self._profiles.all.values() if other.name != name)
         logins.gather({variable for other in others for variable in other.login.variables})
+        renewal = None
+        if profile.login.rotation and policy.login != "copy":
+            renewal = hold_back(logins, profile.login.rotation, host, live)
         files.force({} if policy.ask else profile.bypass.settings)
         extensions.show_extensions(view, profile, files)
         scratch = [
-            fresh("tmpfs", f"{home}/{each}", "for this run only") for each in profile.scratch
+            fresh("tmpfs", absolute(each, home, host.home), "for this run only")
+            for each in profile.scratch
         ]
         notices = providers.hints(profile, files, policy)
         if logins.problem and not logins.found:
@@ -56,8 +60,13 @@ class AgentHomes:
             secrets=logins.secrets,
             hosts=(*profile.hosts, *(place for place, _ in providers.endpoints(profile, files))),
             notices=tuple(notices),
+            environ={k: v for c in (*files.settings, *logins.copies) for k, v in c.environ.items()},
+            authority_variables=profile.authority_variables,
+            renewal=renewal,
         )
-        return HomeLoan(part, profile, files, logins)
+        return HomeLoan(
+            part, profile, files, logins, providers.closed_ports(profile, files, policy)
+        )
 
     def _variables(self, profile: Profile, policy: Settings) -> list[environment.Variable]:
         host, private = self._host, private_folder(self._host.home)
@@ -71,52 +80,3 @@ class AgentHomes:
             *environment.passed(host.environ, profile.variables, f"{profile.name}'s provider"),
             *environment.given(fixed, f"{profile.name}'s profile"),
         ]
-
-
-class HomeLoan:
-    def __init__(self, part: Part, profile: Profile, files: AgentFiles, logins: Logins) -> None:
-        self.part, self.login = part, logins.found
-        self.losses: list[str] = []
-        self._profile, self._place = profile, files.place
-        self._settings, self._logins = files.settings, logins.copies
-        self._all = (*self._settings, *self._logins)
-        self._sandbox_home: Tree | None = None
-
-    def prepare(self) -> None:
-        store = self._place.store
-        store.write_names("lent", {copy.name for copy in self._all if copy.original is not None})
-        for copy in self._all:
-            copy.relink()
-        with ROOT.sub(store.home) as home:
-            extensions.drop_stale_mount_points(home, self._profile, self._place.home)
-
-    def attach(self, home_fd: int) -> None:
-        self._sandbox_home = Tree(home_fd, pry=True)
-
-    def sync(self) -> None:
-        if self._sandbox_home is None:
-            return
-        for copy in self._all:
-            # A host file in mid-write, or a full disk: the next round tries again.
-            with suppress(OSError, FlarError):
-                if copy in self._logins:
-                    copy.sync_login(self._sandbox_home)
-                copy.mirror(self._sandbox_home)
-
-    def settle(self) -> None:
-        if (sandbox_home := self._sandbox_home) is None:
-            return
-        with self._place.store.changing():
-            try:
-                self.sync()
-                for copy in self._settings:
-                    copy.settle_settings(sandbox_home)
-                self.losses = [
-                    f"{self._profile.name} changed {copy.name} inside. The host has its own, so "
-                    "the change ended with this run; if you logged in, do that on the host."
-                    for copy in self._logins
-                    if copy.has_unsaved_change(sandbox_home)
-                ]
-            finally:
-                for copy in self._all:
-                    copy.relink()

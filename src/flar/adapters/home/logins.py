@@ -31,18 +31,18 @@ class Logins:
         """`rivals` are the variables that hold other agents' keys."""
         profile, files = self._profile, self._files
         self._take(profile.login)
-        # Behind a locked keyring there may well be a login of the agent's own.
-        if not self.found and (self.problem is None or isinstance(self.problem, NoSuchItemError)):
-            self._take(profile.fallback_login)
         named = {
-            name for each in profile.variable_settings for name in files.strings(each)
+            name for each in profile.variable_settings for name in files.references(each)
         } - rivals
-        named.update(files.strings(files.filled(profile.chosen_variable) or ""))
+        named.update(files.references(files.filled(profile.chosen_variable) or ""))
         names = sorted(name for name in named if self._host.environ.get(name) and "*" not in name)
         self.variables += environment.passed(
             self._host.environ, names, f"{profile.name}'s provider"
         )
         self.found = self.found or (f"the variable {names[0]}" if names else "")
+        # Behind a locked keyring there may well be a login of the agent's own.
+        if not self.found and (self.problem is None or isinstance(self.problem, NoSuchItemError)):
+            self._take(profile.fallback_login)
 
     def _take(self, login: Login) -> None:
         why = f"{self._profile.name}'s login"

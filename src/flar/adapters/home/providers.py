@@ -1,7 +1,6 @@
 """Where an agent's model is, and what the user must add for the sandbox to reach it."""
 
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 from flar.adapters.home.settings import AgentFiles
 from flar.domain.agent import Profile
@@ -13,6 +12,8 @@ from flar.domain.policy import Settings
 def endpoints(profile: Profile, files: AgentFiles) -> list[tuple[str, int]]:
     found = []
     for url in (url for setting in profile.endpoints for url in files.strings(setting)):
+        from urllib.parse import urlsplit
+
         with suppress(ValueError):
             parts = urlsplit(url)
             found.append(
@@ -30,11 +31,16 @@ def hints(profile: Profile, files: AgentFiles, policy: Settings) -> list[str]:
         if is_on and not any(matches(item, pattern) for pattern in hint.unless for item in passed):
             lines.append(hint.say)
     # With several providers, one on loopback need not be the one in use.
-    places = endpoints(profile, files)
-    is_closed = all(is_localhost(name) and port not in policy.allow_ports for name, port in places)
-    if places and is_closed and policy.network != "host":
+    closed = closed_ports(profile, files, policy)
+    if closed and len(closed) == len(endpoints(profile, files)):
         lines.append(
             f"{profile.name}'s base URL is on this machine. "
-            f"To reach it, add -allow-port {places[0][1]}."
+            f"To reach it, add -allow-port {closed[0]}."
         )
     return lines
+
+
+def closed_ports(profile: Profile, files: AgentFiles, policy: Settings) -> list[int]:
+    """Those of base URLs on this machine. Inside, they are refused without reaching the proxy."""
+    local = (port for name, port in endpoints(profile, files) if is_localhost(name))
+    return [port for port in local if port not in policy.allow_ports and policy.network != "host"]

@@ -55,6 +55,12 @@ class AgentFiles:
     def strings(self, setting: str) -> list[str]:
         return [value for value in self.values(setting) if value and isinstance(value, str)]
 
+    def references(self, setting: str) -> list[str]:
+        """Like `strings`, but of one such as `{env:NAME}` only the name."""
+        pattern = self._profile.reference
+        found = ((text, pattern and re.search(pattern, text)) for text in self.strings(setting))
+        return [inner[1] if inner else text for text, inner in found]
+
     def filled(self, template: str) -> str | None:
         """With `{SETTING}` and `{home_digest}` filled in. None if a setting has no value."""
 

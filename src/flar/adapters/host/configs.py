@@ -1,6 +1,7 @@
 """The two config files, and the user's approvals of a project's."""
 
 import json
+import re
 from typing import Any
 
 from flar.adapters.history.store import FolderStores
@@ -9,11 +10,12 @@ from flar.adapters.validation import Validator
 from flar.domain.documents import Document
 from flar.domain.errors import UsageError
 from flar.domain.paths import within
-from flar.domain.policy import Settings
+from flar.domain.policy import CHOICES, Settings
 from flar.domain.workspace import Host, Workspace
 
 MAX_CONFIG = 256 * 1024
-_WORDS = ("agent", "network", "history")
+_WORDS = ("agent", *CHOICES)
+_PORTS = ("allow_ports", "publish")
 
 
 class JsonConfigs:
@@ -62,6 +64,7 @@ class JsonConfigs:
             problem = str(error.strerror)
         except json.JSONDecodeError as error:
             problem = f"line {error.lineno}, column {error.colno}: {error.msg}"
+            problem += " (JSON has no comments, code fences or trailing commas)"
         except RecursionError:
             problem = "it is nested too deeply"
         except ValueError as error:
@@ -82,8 +85,18 @@ def _parse(raw: bytes) -> Document:
 def _folded(pairs: list[tuple[str, Any]]) -> Document:
     table: Document = {}
     for key, value in pairs:
-        key = key.lower()
+        key = key.strip().lower()
         if key in table:
             raise ValueError(f"the key {key!r} is given twice")
-        table[key] = value.lower() if key in _WORDS and isinstance(value, str) else value
+        if key in _WORDS and isinstance(value, str):
+            value = value.strip().lower()
+        elif key in _PORTS and isinstance(value, list):
+            value = [_port(each) for each in value]
+        table[key] = value
     return table
+
+
+def _port(value: Any) -> Any:
+    """`"8080"` and `8080.0` can mean only one thing."""
+    found = re.fullmatch(r"\s*([0-9]{1,9})(\.0*)?\s*", str(value))
+    return int(found[1]) if found else value

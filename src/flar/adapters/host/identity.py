@@ -1,12 +1,11 @@
 """git inside the sandbox: the user's name and ignores, and none of their credentials."""
 
-import re
-
 from flar.adapters.host.git import Git
+from flar.adapters.host.view import View
 from flar.adapters.safefs import ROOT, trace
 from flar.domain import gitconfig
 from flar.domain.environment import given
-from flar.domain.paths import absolute, within
+from flar.domain.paths import absolute, from_home, within
 from flar.domain.plan import Part, PrivateFile
 from flar.domain.workspace import Host, Workspace
 
@@ -15,15 +14,27 @@ _FORCED = {"commit.gpgsign": "false", "tag.gpgsign": "false", "branch.autosetupm
 _FORCED |= {"submodule.recurse": "false"}
 
 
-def git_identity(git: Git, host: Host, workspace: Workspace) -> Part:
+_FILES = {
+    "core.excludesfile": "ignore",
+    "core.attributesfile": "attributes",
+    "commit.template": "template",
+}
+
+
+def git_identity(git: Git, view: View, host: Host, workspace: Workspace) -> Part:
     config = dict(git.user_config.entries)
-    personal = [entry for entry in config.items() if re.fullmatch(gitconfig.PERSONAL, entry[0])]
-    files = [PrivateFile(f"{host.home}/.gitconfig", gitconfig.render(personal), "git identity")]
-    for name, key in (("ignore", "core.excludesfile"), ("attributes", "core.attributesfile")):
-        path = absolute(config.get(key) or f"{git.config_home}/git/{name}", "/", host.home)
-        links, real = trace(path)
+    personal = [entry for entry in git.user_config.entries if gitconfig.is_personal(*entry)]
+    files = []
+    for key, name in _FILES.items():
+        default = "" if name == "template" else f"{git.config_home}/git/{name}"
+        links, real = trace(absolute(config.get(key) or default, "/", host.home))
         if not workspace.chooses(links, real) and (content := ROOT.read_or_none(real, 1 << 20)):
             files.append(PrivateFile(f"{host.home}/.config/git/{name}", content, f"git {name}"))
+            personal.append((key, files[-1].path))
+    hooks = from_home(config.get("core.hookspath", ""), host.home)
+    if hooks and (not hooks.startswith("/") or view.show(hooks, "your git hooks")):
+        personal.append(("core.hookspath", hooks))
+    files.append(PrivateFile(f"{host.home}/.gitconfig", gitconfig.render(personal), "git identity"))
     variables = {"GIT_CONFIG_COUNT": str(len(_FORCED))}
     for number, (key, value) in enumerate(_FORCED.items()):
         variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}

@@ -5,23 +5,28 @@ import sys
 from collections.abc import Mapping, Sequence
 
 import flar
+from flar.adapters.host.certificates import certificates
 from flar.adapters.host.git import Gits
 from flar.adapters.host.identity import git_identity
+from flar.adapters.host.search_path import search_path
 from flar.adapters.host.system import show_system
-from flar.adapters.host.toolchains import search_path, show_toolchains
+from flar.adapters.host.toolchains import ToolchainFinder, load_toolchains
 from flar.adapters.host.view import View
+from flar.adapters.rotation.authority import authority_of
 from flar.adapters.safefs import ROOT, trace
+from flar.adapters.validation import Validator
 from flar.domain.errors import UsageError
 from flar.domain.mounts import Kind, Layout, Mount, fresh, same
-from flar.domain.paths import within, within_any
-from flar.domain.plan import Part
+from flar.domain.paths import from_home, within, within_any
+from flar.domain.plan import Part, network_environ
 from flar.domain.policy import Settings
 from flar.domain.ports import Profiles
 from flar.domain.workspace import Host, Workspace, check_writable
 
 
 class HostMachine:
-    def __init__(self, host: Host, profiles: Profiles, gits: Gits) -> None:
+    def __init__(self, host: Host, profiles: Profiles, gits: Gits, validator: Validator) -> None:
+        self._known = load_toolchains(host, validator)
         self._host, self._profiles, self._gits = host, profiles, gits
 
     def private_folders(self) -> Mapping[str, str]:
@@ -32,22 +37,46 @@ class HostMachine:
         """`others` are the parts made so far: PATH keeps only what some part makes visible."""
         host = self._host
         view = View(host, workspace, self._profiles.private)
-        variables = show_system(view, host)
-        show_toolchains(view, host)
+        files = show_system(view, host)
+        tools = ToolchainFinder(self._known, view, host, workspace)
+        tools.show()
+        parts = [self._authorities(view, workspace, others)]
+        parts.append(git_identity(self._gits.of(workspace), view, host, workspace))
         view.lead_to(host.environ.get("HOME", host.home), "leads to home")
         view.lead_to(workspace.spelled, "leads to the project")
-        restrictions = self._requested(view, workspace, policy)
+        restrictions = self._requested(view, workspace, policy) + self._own_code(workspace, policy)
         view.mounts[:0] = (mount for part in others for mount in part.mounts)
         borrowed = sum(len(part.mounts) for part in others)
         layout = Layout(view.mounts)
         layout.add(fresh("tmpfs", host.home, ""))
         layout.add(same("rw", workspace.root, ""))
-        variables += search_path(view, layout, host)
-        restrictions += self._own_code(workspace, policy)
-        return [
-            Part(tuple(view.mounts[borrowed:]), tuple(restrictions), variables=tuple(variables)),
-            git_identity(self._gits.of(workspace), host, workspace),
-        ]
+        variables = search_path(view, layout, host, self._known.variables)
+        parts.append(tools.part(layout))
+        mounts = tuple(view.mounts[borrowed:])
+        own = Part(mounts, tuple(restrictions), variables=tuple(variables), files=tuple(files))
+        return [own, *parts]
+
+    def caches(self, folder: str, offline: bool) -> Part:
+        """An `offline` run can only read them, so that it leaves nothing behind."""
+        mounts = []
+        for cache in self._known.caches:
+            dest, source = (
+                f"{self._host.home}/{cache.path}",
+                f"{folder}/{cache.path.replace('/', '-')}",
+            )
+            if not offline:
+                mounts.append(Mount("rw", dest, source, "cache, kept for this project"))
+            elif cache.offline and ROOT.entries(source):
+                mounts.append(Mount("ro", dest, source, "this project's downloads"))
+        return Part(caches=tuple(mounts))
+
+    def _authorities(self, view: View, workspace: Workspace, others: Sequence[Part]) -> Part:
+        environ = network_environ(self._host, others)
+        if bundle := dict(self._gits.of(workspace).user_config.entries).get("http.sslcainfo"):
+            environ.setdefault("GIT_SSL_CAINFO", from_home(bundle, self._host.home))
+        names = [name for part in others for name in part.authority_variables]
+        own = b"".join(authority_of(part.renewal.certificate) for part in others if part.renewal)
+        return certificates(view, self._host, workspace, environ, names, own)
 
     def _requested(self, view: View, workspace: Workspace, policy: Settings) -> list[Mount]:
         """Adds `ro` and `rw` paths to the view, and returns what restricts the project."""

@@ -23,8 +23,22 @@ def candidates(name: str, host: Host, workspace: Workspace) -> Iterator[tuple[st
 def for_the_host(name: str, host: Host, workspace: Workspace) -> str | None:
     """A program that flar runs outside the sandbox: not from any folder that was ever a project."""
     for _, steps in candidates(name, host, workspace):
-        folders = {folder for step in steps for folder in parents(step)}
-        stores = (FolderStore(host.state_dir, PROJECTS, folder).path for folder in folders)
-        if not any(map(os.path.exists, stores)):
+        if not _was_ever_open(steps, host):
             return steps[-1]
     return None
+
+
+def trusted_path(host: Host, workspace: Workspace) -> str:
+    """PATH, less the folders that a sandbox could have written."""
+    kept = []
+    for folder in host.environ.get("PATH", os.defpath).split(":"):
+        links, real = trace(folder)
+        steps = [*(link for link, _ in links), f"{real}/."]
+        if os.path.isabs(folder) and not _was_ever_open(steps, host):
+            kept += [] if any(within(step, workspace.root) for step in steps) else [folder]
+    return ":".join(kept) or os.defpath
+
+
+def _was_ever_open(paths: list[str], host: Host) -> bool:
+    folders = {folder for path in paths for folder in parents(path)}
+    return any(os.path.exists(FolderStore(host.state_dir, PROJECTS, each).path) for each in folders)

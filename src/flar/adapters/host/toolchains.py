@@ -1,64 +1,160 @@
 """Compilers and interpreters that are installed in home, read-only and without their tokens."""
 
 import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
 
-from flar.adapters.host.view import View
+from flar.adapters import formats
+from flar.adapters.host.search_path import linked_programs
+from flar.adapters.host.view import View, expand
 from flar.adapters.safefs import ROOT, trace
+from flar.adapters.validation import Validator
+from flar.domain import environment, homefiles
 from flar.domain.environment import Variable
-from flar.domain.mounts import Layout
-from flar.domain.workspace import Host
+from flar.domain.mounts import Layout, Mount, fresh
+from flar.domain.paths import absolute, parents, within
+from flar.domain.plan import Part, PrivateFile
+from flar.domain.toolchains import Manager, Toolchains
+from flar.domain.workspace import Host, Workspace
 
-_FOLDERS = """
-    .nvm/versions .local/share/fnm .volta .bun/bin .deno/bin .pyenv .local/share/uv/python
-    .local/share/uv/tools .local/share/pipx/venvs .local/pipx/venvs .rustup .cargo/bin go/bin
-    .asdf .tool-versions .local/share/mise/installs .local/share/mise/shims .rbenv
-    .sdkman/candidates .terminfo .npm-global/bin .npm-global/lib/node_modules
-    miniconda3/bin miniconda3/lib miniforge3/bin miniforge3/lib anaconda3/bin anaconda3/lib
-"""
-_PERSONAL_BIN = (".local/bin", "bin")
-_PATH_VARIABLES = ("SHELL", "JAVA_HOME", "GOROOT", "PYENV_ROOT", "VIRTUAL_ENV", "TERMINFO")
-_FALLBACK_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
+_VIRTUALENVS = (".venv", "venv", "env")
+_MAX_SETTINGS = 1 << 20
 
 
-def show_toolchains(view: View, host: Host) -> None:
-    for folder in _FOLDERS.split():
-        view.show(f"{host.home}/{folder}", "toolchain")
+def load_toolchains(host: Host, validator: Validator) -> Toolchains:
+    with open(f"{os.path.dirname(__file__)}/toolchains.toml", "rb") as file:
+        raw = host.with_base_folders(file.read())
+    return validator.load(Toolchains, raw, lambda raw: formats.parse(raw, "toml"), trusted=True)
 
 
-def search_path(view: View, layout: Layout, host: Host) -> list[Variable]:
-    """PATH and its like, less what is not visible: that could name other projects."""
+class ToolchainFinder:
+    """What is shown lies where the host says. The project can only choose among known things."""
 
-    def is_visible(path: str) -> bool:
-        if not path.startswith("/") or not layout.shows(trace(path)[1]):
+    def __init__(self, known: Toolchains, view: View, host: Host, workspace: Workspace) -> None:
+        self._known, self._view, self._host, self._workspace = known, view, host, workspace
+        folders = (each for each in host.environ.get("PATH", "").split(":") if each.startswith("/"))
+        traced = {folder: trace(folder) for folder in folders}
+        self._bins = [real for links, real in traced.values() if not workspace.chooses(links, real)]
+        self._on_path = [*self._bins, *linked_programs(host, self._bins)]
+        self._pythons = {
+            name: python
+            for name in _VIRTUALENVS
+            if (python := _base_python(f"{workspace.root}/{name}"))
+        }
+        self._token_files: list[str] = []
+        self._variables = environment.passed(host.environ, known.choices, "tools")
+        self._files: list[PrivateFile] = []
+
+    def show(self) -> None:
+        for name, manager in self._known.managers.items():
+            if home := self._home_of(manager):
+                self._show_manager(name, manager, home)
+        for prefix in dict.fromkeys(map(os.path.dirname, self._bins)):
+            if self._is_unpacked_toolchain(prefix):
+                self._view.show(prefix, "a toolchain on PATH")
+            self._token_files += [f"{prefix}/{name}" for name in self._known.token_files]
+
+    def part(self, layout: Layout) -> Part:
+        """Call when all that will be visible is in `layout`."""
+        notices = []
+        for name, python in self._pythons.items():
+            links, real = trace(python)
+            if layout.shows(real):
+                self._view.mounts += [
+                    Mount("link", link, text, "leads to the virtualenv's Python")
+                    for link, text in links
+                    if os.path.dirname(link) in self._bins
+                ]
+            elif os.path.exists(real):
+                notices.append(
+                    f"{name} was made with {python}, which is in no toolchain that flar knows. "
+                    "If you trust that, add its installation with --ro."
+                )
+        covers = [
+            fresh("blank", real, "may hold a token")
+            for real in (trace(path)[1] for path in self._token_files if os.path.isfile(path))
+            if not within(real, self._workspace.root)
+        ]
+        return Part(
+            covers=tuple(covers),
+            variables=tuple(self._variables),
+            files=tuple(self._files),
+            notices=tuple(notices),
+        )
+
+    def _home_of(self, manager: Manager) -> str | None:
+        host = self._host
+        for spelled in (f"${manager.variable}", *manager.homes):
+            path = host.environ.get(spelled[1:], "") if spelled[0] == "$" else spelled
+            if path.startswith(("/", "~")):
+                path = absolute(path.partition(":")[0], "/", host.home)
+                if os.path.exists(path):
+                    return path
+        return None
+
+    def _show_manager(self, name: str, manager: Manager, home: str) -> None:
+        view, why = self._view, f"toolchain: {name}"
+
+        def paths(patterns: tuple[str, ...]) -> Iterator[str]:
+            return (path for each in patterns for path in expand(each, home, self._host.home))
+
+        shown = [view.show(path.removesuffix("/."), why) for path in paths(manager.show)]
+        by_project = [trace(python)[1] for python in self._pythons.values()]
+        for patterns, choosers in (
+            (manager.interpreters, self._on_path + by_project),
+            (manager.environments, self._on_path),
+        ):
+            for path in paths(patterns):
+                real = trace(path)[1]
+                if any(within(chooser, real) for chooser in choosers):
+                    shown.append(view.show(path, why))
+                    self._token_files += [f"{real}/{secret}" for secret in self._known.token_files]
+        if not any(shown):
+            return
+        self._token_files += paths(manager.token_files)
+        values = {k: v.format(project=self._workspace.root) for k, v in manager.environment.items()}
+        values |= {manager.variable: home} if manager.variable else {}
+        self._variables += [Variable(key, value, why) for key, value in values.items()]
+        self._copy_settings(manager, home, why)
+
+    def _copy_settings(self, manager: Manager, home: str, why: str) -> None:
+        for file in manager.settings:
+            path = absolute(file.path, home, self._host.home)
+            links, real = trace(path)
+            raw = ROOT.read_or_none(real, _MAX_SETTINGS)
+            # The tool itself says best what is wrong with a file, and does so on the host too.
+            with suppress(ValueError):
+                if raw is not None and not self._workspace.chooses(links, real):
+                    document = formats.parse(raw, file.format)
+                    document = homefiles.scoped(document, file, self._workspace, ())
+                    inside = absolute(file.moved or path, home, self._host.home)
+                    self._files.append(
+                        PrivateFile(inside, formats.dump(document, file.format), why)
+                    )
+
+    def _is_unpacked_toolchain(self, prefix: str) -> bool:
+        """Not in a repository: there it would be part of another project."""
+        home = self._host.home
+        if not within(prefix, home) or prefix in (home, f"{home}/.local"):
             return False
-        view.lead_to(path, "on PATH")
-        return True
-
-    personal = [trace(f"{host.home}/{folder}")[1] for folder in _PERSONAL_BIN]
-    folders = []
-    for folder in dict.fromkeys(host.environ.get("PATH", "").split(":")):
-        real = trace(folder)[1]
-        if folder.startswith("/") and real in personal and not layout.shows(real):
-            _show_programs(view, layout, real)
-        holds_something = any(os.path.dirname(m.dest) == real for m in view.mounts)
-        if is_visible(folder):
-            folders.append(folder)
-        elif folder.startswith("/") and holds_something and real not in (host.home, "/"):
-            view.lead_to(folder, "on PATH")
-            folders.append(folder)
-    variables = [Variable("PATH", ":".join(dict.fromkeys((*folders, *_FALLBACK_PATH))), "tools")]
-    for name in _PATH_VARIABLES:
-        if is_visible(value := host.environ.get(name, "")):
-            variables.append(Variable(name, value, "tools"))
-    return variables
+        if Layout(self._view.mounts).shows(f"{prefix}/bin") or within(prefix, self._workspace.root):
+            return False
+        found = (path for marker in self._known.markers for path in expand(marker, prefix, home))
+        above = (each for each in parents(prefix) if each != home and within(each, home))
+        is_in_project = any(os.path.exists(f"{folder}/.git") for folder in above)
+        return any(map(os.path.exists, found)) and not is_in_project
 
 
-def _show_programs(view: View, layout: Layout, folder: str) -> None:
-    """Binaries, and links to what is visible anyway. Personal scripts often hold keys."""
-    for name, kind in ROOT.entries(folder):
-        path = f"{folder}/{name}"
-        if kind == "link" and layout.shows(trace(path)[1]):
-            view.lead_to(path, "on PATH")
-        elif kind == "file" and os.access(path, os.R_OK | os.X_OK):
-            if ROOT.peek(path, 4) == b"\x7fELF":
-                view.show(path, "on PATH")
+def _base_python(virtualenv: str) -> str | None:
+    """As the virtualenv spells it. A sandbox may have written that."""
+    settings = ROOT.read_or_none(f"{virtualenv}/pyvenv.cfg", 64 * 1024)
+    if settings is None:
+        return None
+    for name in ("python", "python3"):
+        links = trace(f"{virtualenv}/bin/{name}")[0]
+        outward = (text for link, text in links if text[0] == "/" and "/bin/python" in link)
+        if python := next(outward, None):
+            return python
+    found = re.search(rb"(?m)^home\s*=\s*(/[^\0\r\n]*)", settings)
+    return found and f"{os.fsdecode(found[1]).strip()}/python3"

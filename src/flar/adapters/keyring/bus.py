@@ -7,7 +7,7 @@ from trio.socket import SocketType
 
 from flar.adapters.keyring.service import Vault
 from flar.adapters.keyring.wire import Connection
-from flar.adapters.network.relay import send_all
+from flar.adapters.network.sockets import send_all
 from flar.domain.plan import Secret
 
 

@@ -1,4 +1,4 @@
-"""Reads single items from the host's Secret Service."""
+"""Reads and renews single items of the host's Secret Service."""
 
 import signal
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,6 +27,21 @@ class HostKeyring:
         self._connection: Any = None
 
     def read(self, items: Sequence[Mapping[str, str]], unlock: bool) -> tuple[Secret, ...]:
+        with self._connected():
+            secrets = [secret for item in items if (secret := self._item(dict(item), unlock))]
+        if not secrets:
+            raise NoSuchItemError(f"the keyring has no login for {items[0].get('service', 'it')}")
+        return tuple(secrets)
+
+    def write(self, attributes: Mapping[str, str], value: bytes) -> None:
+        """Replaces the value of an item that exists."""
+        with self._connected():
+            (item, *_), _ = self._call(SERVICE, "Service.SearchItems", "a{ss}", dict(attributes))
+            secret = (self._session(), b"", value, "text/plain")
+            self._call(item, "Item.SetSecret", "(oayays)", secret)
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
         try:
             with _deadline(_CALL_SECONDS):
                 self._connection = open_dbus_connection(self._address or "none:")
@@ -34,12 +49,12 @@ class HostKeyring:
             raise KeyringError("there is no session bus to reach a keyring on") from None
         try:
             with self._connection:
-                secrets = [secret for item in items if (secret := self._item(dict(item), unlock))]
+                yield
         except (OSError, ValueError, DBusErrorResponse):
             raise KeyringError("no keyring answers on the session bus") from None
-        if not secrets:
-            raise NoSuchItemError(f"the keyring has no login for {items[0].get('service', 'it')}")
-        return tuple(secrets)
+
+    def _session(self) -> str:
+        return str(self._call(SERVICE, "Service.OpenSession", "sv", "plain", ("s", ""))[1])
 
     def _item(self, attributes: dict[str, str], unlock: bool) -> Secret | None:
         unlocked, locked = self._call(SERVICE, "Service.SearchItems", "a{ss}", attributes)
@@ -49,8 +64,7 @@ class HostKeyring:
             unlocked = locked
         if not unlocked:
             return None
-        _, session = self._call(SERVICE, "Service.OpenSession", "sv", "plain", ("s", ""))
-        ((_, _, value, _),) = self._call(unlocked[0], "Item.GetSecret", "o", session)
+        ((_, _, value, _),) = self._call(unlocked[0], "Item.GetSecret", "o", self._session())
         # Clients search by attributes that their library added, such as `xdg:schema`.
         address = DBusAddress(unlocked[0], BUS_NAME, "org.freedesktop.DBus.Properties")
         query = new_method_call(address, "GetAll", "s", ("org.freedesktop.Secret.Item",))
@@ -91,6 +105,7 @@ def _deadline(seconds: float) -> Iterator[None]:
         raise TimeoutError
 
     previous = signal.signal(signal.SIGALRM, expire)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
     signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         yield

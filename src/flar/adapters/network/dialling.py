@@ -1,22 +1,33 @@
 """Resolves a name on the host, checks every address, and dials only what was checked."""
 
 import errno
-import logging
 import socket
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
 from ipaddress import ip_address
+from ssl import SSLContext
+from typing import NamedTuple
 
+import h11
 import trio
 from trio.socket import SocketType
 
-from flar.domain.egress import Address, Egress, is_localhost, literal
-
-log = logging.getLogger(__name__)
+from flar.adapters.network import tls
+from flar.adapters.network.heads import Headers, authority
+from flar.adapters.network.peer import Peer
+from flar.adapters.network.sockets import tune
+from flar.domain.connections import Entry, Ledger
+from flar.domain.egress import Address, Refusal, is_localhost, literal
+from flar.domain.plan import Routes
+from flar.domain.upstream import Gateway
 
 LOOPBACK = (ip_address("127.0.0.1"), ip_address("::1"))
 _CONNECT_SECONDS = 30
 _HEAD_START_SECONDS = 0.25
+# Behind a company's proxy, a lookup of an outside name may never be answered.
+_LOOKUP_SECONDS = 3
 RTM_NEWROUTE, RTM_GETROUTE, NLM_F_REQUEST, RTA_DST, RTN_UNICAST = 24, 26, 1, 1, 1
 
 
@@ -24,23 +35,99 @@ class RefusedError(Exception):
     """The policy forbids the connection."""
 
 
-async def dial(egress: Egress, name: str, port: int) -> SocketType:
-    """Raises RefusedError, or OSError if the host cannot be reached."""
-    refusal = egress.name_refusal(name, port)
-    allowed = []
-    if refusal is None:
-        for address in await _resolve(name):
-            verdict = egress.address_refusal(name, address, port, is_own(address))
-            allowed += [] if verdict else [address]
-            refusal = refusal or verdict
-    if not allowed:
-        log.info("refused %s:%d: %s", name, port, refusal)
-        raise RefusedError(f"flar refused {name}:{port}: {refusal}")
-    log.info("connecting to %s:%d", name, port)
-    return await connect(allowed, port)
+class Line(NamedTuple):
+    socket: SocketType
+    entry: Entry
+    gateway: Gateway | None = None
+    """Set if the other end is the host's own proxy, which takes whole URLs."""
+    early: bytes = b""
+    """What the server sent before it was asked."""
 
 
-async def connect(addresses: Sequence[Address], port: int) -> SocketType:
+class Dialler:
+    def __init__(self, routes: Routes, ledger: Ledger, tasks: trio.Nursery) -> None:
+        self._routes, self._egress, self._ledger, self._tasks = routes, routes.egress, ledger, tasks
+
+    async def dial(self, name: str, port: int, is_tunnel: bool) -> Line:
+        """Raises RefusedError, or OSError if the host cannot be reached."""
+        gateway = self._routes.upstream.gateway(name, port, is_tunnel)
+        self._check(name, port, self._egress.name_refusal(name, port))
+        try:
+            if gateway:
+                connection, early = await self._chain(gateway, name, port, is_tunnel)
+            else:
+                connection, early = await self._direct(name, port), b""
+        except OSError as error:
+            self._ledger.note(name, port, "failed", str(error.strerror))
+            raise
+        reason = self._egress.permission(name, port) + (", by your proxy" if gateway else "")
+        entry = self._ledger.note(name, port, "allowed", reason)
+        return Line(connection, entry, None if is_tunnel else gateway, early)
+
+    async def secured(self, connection: SocketType, name: str) -> SocketType:
+        return await tls.unwrapped(connection, self._trust, name, self._tasks)
+
+    @cached_property
+    def _trust(self) -> SSLContext:
+        return tls.verifying(self._routes.authorities)
+
+    def _check(self, name: str, port: int, refusal: Refusal | None) -> None:
+        if refusal:
+            self._ledger.note(name, port, "blocked", refusal.reason, refusal.flag)
+            raise RefusedError(f"flar refused {name}:{port}: {refusal}")
+
+    async def _verdicts(self, name: str, port: int) -> dict[Address, Refusal | None]:
+        return {
+            address: self._egress.address_refusal(name, address, port, is_own(address))
+            for address in await _resolve(name)
+        }
+
+    async def _direct(self, name: str, port: int) -> SocketType:
+        verdicts = await self._verdicts(name, port)
+        allowed = [address for address, refusal in verdicts.items() if not refusal]
+        self._check(name, port, None if allowed else next(iter(verdicts.values())))
+        return await _connect(allowed, port)
+
+    async def _chain(
+        self, gateway: Gateway, name: str, port: int, is_tunnel: bool
+    ) -> tuple[SocketType, bytes]:
+        """That proxy chooses among a name's addresses, so all that are known here must pass."""
+        refusals = [self._egress.unresolved_refusal(name, port)]
+        with trio.move_on_after(_LOOKUP_SECONDS), suppress(socket.gaierror):
+            refusals = list((await self._verdicts(name, port)).values())
+        self._check(name, port, next(filter(None, refusals), None))
+        try:
+            connection = await _connect(await _resolve(gateway.host), gateway.port)
+            connection = await self.secured(connection, gateway.host) if gateway.tls else connection
+            return connection, await _ask(connection, gateway, name, port) if is_tunnel else b""
+        except OSError as error:
+            raise OSError(error.errno, f"your proxy: {error.strerror}") from None
+
+
+def credentials(gateway: Gateway) -> Headers:
+    return [(b"Proxy-Authorization", gateway.authorization.encode())] * bool(gateway.authorization)
+
+
+async def _ask(connection: SocketType, gateway: Gateway, name: str, port: int) -> bytes:
+    """Has the host's proxy open a tunnel. Only its status is passed on: it may quote a password."""
+    proxy, target = Peer(connection, h11.CLIENT), authority(name, port).encode()
+    problem = "no valid answer"
+    try:
+        with trio.move_on_after(_CONNECT_SECONDS), suppress(h11.ProtocolError, OSError):
+            headers = [(b"Host", target), *credentials(gateway)]
+            request = h11.Request(method="CONNECT", target=target, headers=headers)
+            await proxy.send(request, h11.EndOfMessage())
+            status = (await proxy.final_answer()).status_code
+            if status < 300:
+                return proxy.http.trailing_data[0]
+            problem = "it wants another password" if status == 407 else f"status {status}"
+        raise ConnectionError(errno.ECONNREFUSED, problem)
+    except BaseException:
+        connection.close()
+        raise
+
+
+async def _connect(addresses: Sequence[Address], port: int) -> SocketType:
     """The first address to answer. Each gets a short head start on the next."""
     winner: SocketType | None = None
     failure = OSError(errno.ETIMEDOUT, "Connection timed out")
@@ -63,19 +150,15 @@ async def connect(addresses: Sequence[Address], port: int) -> SocketType:
 
     async with trio.open_nursery() as nursery:
         nursery.cancel_scope.deadline = trio.current_time() + _CONNECT_SECONDS
-        for address in addresses:
+        for address in addresses[:-1]:
             nursery.start_soon(attempt, address, failed := trio.Event())
             with trio.move_on_after(_HEAD_START_SECONDS):
                 await failed.wait()
+        await attempt(addresses[-1], trio.Event())
     if winner is None:
         raise failure
     tune(winner)
     return winner
-
-
-def tune(connection: SocketType) -> None:
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
 
 
 def is_own(address: Address) -> bool:
@@ -96,7 +179,9 @@ async def _resolve(name: str) -> Sequence[Address]:
         return LOOPBACK
     found = await trio.socket.getaddrinfo(name.encode(), None, type=socket.SOCK_STREAM)
     addresses = dict.fromkeys(literal(str(info[4][0])) for info in found)
-    return [address for address in addresses if address]
+    if usable := [address for address in addresses if address]:
+        return usable
+    raise socket.gaierror(socket.EAI_NODATA, "No usable address")
 
 
 def _family(address: Address) -> int:

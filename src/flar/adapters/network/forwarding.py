@@ -1,22 +1,72 @@
-"""`-allow-port`: a port on the host's loopback, at the same port inside."""
+"""A port on one side's loopback, at the same port on the other: `-allow-port` and `--publish`."""
 
-import logging
+import errno
+import os
+import socket
+from collections.abc import Callable
+from typing import NamedTuple
 
-from trio.socket import SocketType
+import trio
 
-from flar.adapters.network.dialling import LOOPBACK, connect, tune
-from flar.adapters.network.relay import relay, reset
+from flar.adapters.network.sockets import borrowed, reset, tune
+from flar.adapters.network.switchboard import Switchboard
+from flar.domain.connections import Ledger
 
-log = logging.getLogger(__name__)
+_LOOPBACK = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
+_STREAM = socket.SOCK_STREAM | socket.SOCK_NONBLOCK
+_CONNECT_SECONDS = 30
 
 
-async def forward(port: int, client: SocketType) -> None:
-    tune(client)
-    try:
-        service = await connect(LOOPBACK, port)
-    except OSError:
-        log.info("nothing listens on the host's port %d", port)
-        reset(client)
-        return
-    with service:
-        await relay(client, service)
+def host_socket(family: int) -> socket.SocketType:
+    return socket.SocketType(family, _STREAM)
+
+
+class Forward(NamedTuple):
+    port: int
+    is_published: bool
+    new_socket: Callable[[int], socket.SocketType]
+    """One that lies in the service's network namespace."""
+    switchboard: Switchboard
+    ledger: Ledger
+    tasks: trio.Nursery
+    waiting: set[int]
+    """The clients whose service has yet to answer."""
+
+    def admit(self, client: int, tried: int = 0) -> None:
+        for number, (family, address) in enumerate(_LOOPBACK[tried:], tried + 1):
+            try:
+                service = self.new_socket(family)
+            except OSError:
+                continue
+            # On loopback the handshake is nearly always over by the second call.
+            status = service.connect_ex((address, self.port))
+            if status == errno.EINPROGRESS:
+                status = service.connect_ex((address, self.port))
+            if status == errno.EALREADY:
+                self.waiting.add(client)
+                self.tasks.start_soon(self._wait, client, service, number)
+                return
+            if not status:
+                self._join(client, service)
+                return
+            service.close()
+        self.ledger.note("localhost", self.port, "failed", "nothing answers on this port")
+        with borrowed(client) as refused:
+            reset(refused)
+        os.close(client)
+
+    async def _wait(self, client: int, service: socket.SocketType, tried: int) -> None:
+        with trio.move_on_after(_CONNECT_SECONDS) as limit:
+            await trio.lowlevel.wait_writable(service)
+        self.waiting.remove(client)
+        if limit.cancelled_caught or service.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            service.close()
+            self.admit(client, tried)
+        else:
+            self._join(client, service)
+
+    def _join(self, client: int, service: socket.SocketType) -> None:
+        tune(service)
+        flag = "--publish" if self.is_published else "-allow-port"
+        entry, fd = self.ledger.note("localhost", self.port, "allowed", flag), service.detach()
+        self.switchboard.join(*((fd, client) if self.is_published else (client, fd)), entry)

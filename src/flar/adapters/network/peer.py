@@ -3,15 +3,22 @@
 import h11
 from trio.socket import SocketType
 
-from flar.adapters.network.relay import pass_exactly, send_all
+from flar.adapters.network.sockets import send_all
+from flar.domain.connections import Entry
 
 MAX_HEAD = 64 * 1024
-_BODY_READ = 512 * 1024
+_BODY_READ = 256 * 1024
 
 
 class Peer:
-    def __init__(self, socket: SocketType, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
-        self.socket = socket
+    def __init__(
+        self,
+        socket: SocketType,
+        role: type[h11.CLIENT] | type[h11.SERVER],
+        entry: Entry | None = None,
+    ) -> None:
+        """`entry` counts the bytes."""
+        self.socket, self._entry = socket, entry
         self.http = h11.Connection(role, max_incomplete_event_size=MAX_HEAD - 1)
 
     async def next(self) -> h11.Event | type[h11.PAUSED]:
@@ -20,13 +27,20 @@ class Peer:
             # h11 limits only what is incomplete, so a head is never read past the limit.
             in_body = self.http.their_state is h11.SEND_BODY
             size = _BODY_READ if in_body else MAX_HEAD - len(self.http.trailing_data[0])
-            self.http.receive_data(await self.socket.recv(size))
+            self.http.receive_data(data := await self.socket.recv(size))
+            if self._entry:
+                self._entry.add(0, len(data))
         if isinstance(event, h11.Request) and _head_size(event) > MAX_HEAD:
             raise h11.RemoteProtocolError("the head is too large", error_status_hint=431)
         return event  # type: ignore[return-value]
 
-    async def send(self, event: h11.Event) -> None:
-        await send_all(self.socket, self.http.send(event) or b"")
+    async def send(self, *events: h11.Event) -> None:
+        await self.send_raw(b"".join(self.http.send(event) or b"" for event in events))
+
+    async def send_raw(self, data: bytes) -> None:
+        await send_all(self.socket, data)
+        if self._entry:
+            self._entry.add(len(data), 0)
 
     async def pass_body(self, to: "Peer") -> None:
         """Each piece goes on as it arrives, so event streams are not held up."""
@@ -36,14 +50,20 @@ class Peer:
             keeps_trailers = to.http.their_http_version != b"1.0"
             await to.send(event if keeps_trailers else h11.EndOfMessage())
 
-    async def pass_large_body(self, to: "Peer", length: int) -> None:
-        """By `splice`. h11 never sees it come in, so this connection cannot be used again."""
-        buffered = self.http.trailing_data[0][:length]
-        await to.send(h11.Data(data=buffered))
-        if rest := length - len(buffered):
-            to.http.send_with_data_passthrough(h11.Data(data=range(rest)))  # type: ignore[arg-type]
-            await pass_exactly(self.socket, to.socket, rest)
-        await to.send(h11.EndOfMessage())
+    async def read_body(self, limit: int) -> bytes:
+        body = bytearray()
+        while isinstance(event := await self.next(), h11.Data):
+            body += event.data
+            if len(body) > limit:
+                raise h11.RemoteProtocolError("the body is too large", error_status_hint=413)
+        return bytes(body)
+
+    async def final_answer(self) -> h11.Response:
+        while isinstance(head := await self.next(), h11.InformationalResponse):
+            pass
+        if not isinstance(head, h11.Response):
+            raise h11.RemoteProtocolError("no answer")
+        return head
 
     @property
     def is_reusable(self) -> bool:

@@ -53,11 +53,14 @@ class Namespace:
             raise OSError(errno.EPERM, message.decode(errors="replace"))
         return fds
 
+    def enter(self) -> None:
+        # bubblewrap may nest a second user namespace; the rights are in the one that owns this.
+        libc.call("setns", fcntl.ioctl(self._fd, NS_GET_USERNS), 0)
+        libc.call("setns", self._fd, 0)
+
     def _serve(self, work: Callable[[], list[int]], channel: socket.socket) -> None:
         try:
-            # bubblewrap may nest a second user namespace; the rights are in the one that owns this.
-            libc.call("setns", fcntl.ioctl(self._fd, NS_GET_USERNS), 0)
-            libc.call("setns", self._fd, 0)
+            self.enter()
             fds = work()
             for start in range(0, len(fds), _FDS_PER_MESSAGE):
                 socket.send_fds(channel, [b"more"], fds[start : start + _FDS_PER_MESSAGE])
@@ -68,21 +71,61 @@ class Namespace:
             os._exit(0)
 
 
-def listen_inside(pid: int, ports: Sequence[int]) -> list[socket.socket]:
-    """Listeners on the sandbox's loopback. Early connections wait in the backlog."""
+class InnerSockets:
+    """New sockets in the sandbox's network, from a child that ends with flar."""
 
-    def listener(family: int, address: str, port: int) -> int:
-        made = socket.socket(family)
-        made.setsockopt(socket.SOL_IP, IP_FREEBIND, 1)
-        made.bind((address, port))
-        made.listen(_BACKLOG)
-        return made.detach()
+    def __init__(self, pid: int) -> None:
+        network = Namespace(pid, "net")
+        self.channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            if os.fork() == 0:
+                try:
+                    network.enter()
+                    os.closerange(0, theirs.fileno())
+                    os.closerange(theirs.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+                    while family := theirs.recv(1):
+                        self._make(family[0], theirs)
+                finally:
+                    os._exit(0)
+
+    def new(self, family: int) -> socket.socket:
+        self.channel.send(bytes([family]))
+        fds = socket.recv_fds(self.channel, 1, 1, socket.MSG_CMSG_CLOEXEC)[1]
+        if not fds:
+            raise OSError(errno.EAFNOSUPPORT, "no such socket inside")
+        return socket.socket(fileno=fds[0])
+
+    def _make(self, family: int, channel: socket.socket) -> None:
+        try:
+            with socket.socket(family, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as made:
+                socket.send_fds(channel, [b"."], [made.fileno()])
+        except OSError:
+            channel.send(b".")
+
+
+def on_loopback(port: int) -> list[socket.socket]:
+    """Listeners on both loopback addresses. In a new namespace these may not be up yet."""
+    listeners = []
+    for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+        try:
+            made = socket.socket(family)
+            made.setsockopt(socket.SOL_IP, IP_FREEBIND, 1)
+            made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            made.bind((address, port))
+            made.listen(_BACKLOG)
+            listeners.append(made)
+        except OSError as error:
+            # IPv6 may be switched off.
+            if family == socket.AF_INET or error.errno == errno.EADDRINUSE:
+                raise
+    return listeners
+
+
+def listen_inside(pid: int, ports: Sequence[int]) -> list[socket.socket]:
+    """Early connections wait in the backlog."""
 
     def work() -> list[int]:
-        fds = [listener(socket.AF_INET, "127.0.0.1", port) for port in ports]
-        with suppress(OSError):  # IPv6 may be switched off.
-            fds += [listener(socket.AF_INET6, "::1", port) for port in ports]
-        return fds
+        return [listener.detach() for port in ports for listener in on_loopback(port)]
 
     return [socket.socket(fileno=fd) for fd in Namespace(pid, "net").run(work)] if ports else []
 

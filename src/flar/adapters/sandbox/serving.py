@@ -1,17 +1,23 @@
 """Everything that flar serves during a run, on one trio loop."""
 
-import errno
 import logging
+import os
 import resource
 import socket
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import cached_property, partial
 
 import trio
+from trio.socket import SocketType
 
-from flar.adapters.network.forwarding import forward
-from flar.adapters.network.proxy import serve_proxy
-from flar.adapters.sandbox.bubblewrap import Services
+from flar.adapters.network.dialling import Dialler
+from flar.adapters.network.forwarding import Forward, host_socket
+from flar.adapters.network.proxy import Interceptor, Proxy
+from flar.adapters.network.sockets import tune
+from flar.adapters.network.switchboard import Switchboard
+from flar.adapters.sandbox.services import Services
+from flar.domain.ports import Loan
+from flar.domain.upstream import basic
 
 log = logging.getLogger(__name__)
 
@@ -19,9 +25,8 @@ MAX_CONNECTIONS = 2048
 MAX_BUS_CONNECTIONS = 32
 # What the agent sent just before it ended still gets this long to arrive.
 _DRAIN_SECONDS = 0.25
-_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
-
-Handler = Callable[[trio.socket.SocketType], Awaitable[None]]
+_SAVE_SECONDS = 1
+_SYNC_SECONDS = 0.05
 
 
 def serve(services: Services) -> None:
@@ -32,74 +37,119 @@ def serve(services: Services) -> None:
 
 
 async def _serve(services: Services) -> None:
-    plan = services.plan
-    slots = trio.Semaphore(MAX_CONNECTIONS)
-    async with trio.open_nursery() as connections:
-        doors: list[Door] = []
-        for listener in services.listeners:
-            port = listener.getsockname()[1]
-            is_proxy = port == plan.proxy_port
-            handler = partial(serve_proxy, plan.egress) if is_proxy else partial(forward, port)
-            doors.append(Door(listener, handler, slots, connections))
+    async with trio.open_nursery() as tasks:
+        await _Server(services, tasks).run()
+        tasks.cancel_scope.cancel()
+
+
+class _Server:
+    def __init__(self, services: Services, tasks: trio.Nursery) -> None:
+        self._services, self._plan, self._tasks = services, services.plan, tasks
+        self._switchboard = Switchboard()
+        self._dialler = Dialler(self._plan.routes, services.ledger, tasks)
+        self._talking = {"proxy": 0, "bus": 0}
+        self._waiting: set[int] = set()
+        self._has_news = trio.Event()
+
+    async def run(self) -> None:
+        services, switchboard = self._services, self._switchboard
+        self._open_doors()
+        services.ledger.on_note = self._note
+        self._tasks.start_soon(switchboard.run)
+        self._tasks.start_soon(self._keep_saving)
+        if services.loan:
+            self._tasks.start_soon(_keep_in_step, services.loan)
+        await trio.lowlevel.wait_readable(services.ended)
+        switchboard.turn()
+        with trio.move_on_after(_DRAIN_SECONDS):
+            while self._talking["proxy"] or self._waiting or switchboard.has_bytes_to_deliver:
+                await trio.sleep(0.001)
+        switchboard.count()
+
+    def _open_doors(self) -> None:
+        services, switchboard = self._services, self._switchboard
+        for listener in (*services.listeners, *services.published):
+            tune(listener)
+            port, is_published = listener.getsockname()[1], listener in services.published
+            admit: Callable[[int], None] = partial(self._talk, "proxy", self._proxy)
+            if is_published or port != self._plan.proxy_port:
+                new = services.inner.new if services.inner and is_published else host_socket
+                admit = Forward(
+                    port,
+                    is_published,
+                    new,
+                    switchboard,
+                    services.ledger,
+                    self._tasks,
+                    self._waiting,
+                ).admit
+            switchboard.open_door(listener, partial(self._within_limit, admit))
         if services.bus:
             from flar.adapters.keyring.bus import Bus
 
-            bus_slots = trio.Semaphore(MAX_BUS_CONNECTIONS)
-            doors.append(Door(services.bus, Bus(plan.secrets).serve, bus_slots, connections))
-        async with trio.open_nursery() as running:
-            for door in doors:
-                running.start_soon(door.keep_accepting)
-            if services.each_second:
-                running.start_soon(_tick, services.each_second)
-            await trio.lowlevel.wait_readable(services.ended)
-            running.cancel_scope.cancel()
-        for door in doors:
-            door.accept_waiting()
-        connections.cancel_scope.deadline = trio.current_time() + _DRAIN_SECONDS
+            switchboard.open_door(
+                services.bus, partial(self._admit_bus, Bus(self._plan.secrets).serve)
+            )
 
+    def _within_limit(self, admit: Callable[[int], None], fd: int) -> None:
+        if len(self._switchboard) + self._talking["proxy"] + len(self._waiting) < MAX_CONNECTIONS:
+            admit(fd)
+        else:
+            self._services.ledger.note("localhost", 0, "failed", "too many connections at once")
+            os.close(fd)
 
-class Door:
-    """Accepts connections. Past the limit they are closed at once."""
+    def _admit_bus(self, handler: Callable[[SocketType], Awaitable[None]], fd: int) -> None:
+        if self._talking["bus"] < MAX_BUS_CONNECTIONS:
+            self._talk("bus", handler, fd)
+        else:
+            os.close(fd)
 
-    def __init__(
-        self, listener: socket.socket, handler: Handler, slots: trio.Semaphore, tasks: trio.Nursery
-    ) -> None:
-        self._listener, self._handler, self._slots, self._tasks = listener, handler, slots, tasks
-        listener.setblocking(False)
-
-    async def keep_accepting(self) -> None:
-        while True:
-            await trio.lowlevel.wait_readable(self._listener)
-            if not self.accept_waiting():
-                await trio.sleep(0.1)
-
-    def accept_waiting(self) -> bool:
-        """False if the process is out of descriptors or memory."""
-        for _ in range(128):
+    def _talk(self, door: str, handler: Callable[[SocketType], Awaitable[None]], fd: int) -> None:
+        async def handle() -> None:
             try:
-                connection, _ = self._listener.accept()
-            except OSError as error:
-                return error.errno not in _OUT_OF_RESOURCES
-            if self._slots.value:
-                self._slots.acquire_nowait()
-                self._tasks.start_soon(self._handle, trio.socket.from_stdlib_socket(connection))
-            else:
-                log.info("too many connections; one was refused")
-                connection.close()
-        return True
+                with trio.socket.from_stdlib_socket(socket.socket(fileno=fd)) as connection:
+                    await handler(connection)
+            except Exception as error:
+                # What one connection provokes must not end the run. Its text may quote a secret.
+                log.info("a connection failed: %s", type(error).__name__)
+            finally:
+                self._talking[door] -= 1
 
-    async def _handle(self, connection: trio.socket.SocketType) -> None:
-        try:
-            with connection:
-                await self._handler(connection)
-        except Exception as error:
-            # Whatever one connection provokes must not end the run. Its text may quote a secret.
-            log.info("a connection failed: %s", type(error).__name__)
-        finally:
-            self._slots.release()
+        self._talking[door] += 1
+        self._tasks.start_soon(handle, name=door)
+
+    async def _proxy(self, client: SocketType) -> None:
+        user = self._plan.proxy_user
+        authorization = basic(user.encode()).encode() if user else b""
+        await Proxy(client, self._dialler, self._switchboard, authorization, self._broker).run()
+
+    @cached_property
+    def _broker(self) -> Interceptor | None:
+        services, plan = self._services, self._plan
+        if not (plan.renewal and (loan := services.loan)):
+            return None
+        from flar.adapters.rotation.broker import Broker
+
+        parts = (self._dialler, self._switchboard, self._tasks)
+        return Broker(services.host, plan.routes, plan.renewal, *parts, loan.refreshed)
+
+    def _note(self, host: str, port: int, verdict: str, reason: str) -> None:
+        log.info("%s %s:%d: %s", verdict, host, port, reason)
+        self._has_news.set()
+
+    async def _keep_saving(self) -> None:
+        """So that `flar log` can follow a live run, and finds one that was killed."""
+        while True:
+            await self._has_news.wait()
+            await trio.sleep(_SAVE_SECONDS)
+            self._has_news = trio.Event()
+            self._switchboard.count()
+            self._services.ledger.save()
 
 
-async def _tick(work: Callable[[], None]) -> None:
+async def _keep_in_step(loan: Loan) -> None:
     while True:
-        await trio.sleep(1)
-        work()
+        changes, is_sure = loan.follow()
+        with trio.move_on_after(float("inf") if is_sure else 1):
+            await trio.lowlevel.wait_readable(changes)
+        await trio.sleep(_SYNC_SECONDS)

@@ -46,14 +46,14 @@ class Spawned:
         self.door.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self._complaints, complaints = os.pipe()
         handed = {2: complaints, _DOOR: inner_door.detach(), _STDERR: os.dup(2)}
-        handed[_FILTER] = _in_memory(seccomp.program(os.uname().machine, plan.userns))
+        handed[_FILTER] = libc.memfd(seccomp.program(os.uname().machine, plan.userns))
         handed[_OPTIONS] = -1
 
         def hand_over(path: str) -> int | None:
             content = ROOT.read_or_none(path, _MAX_COPY) if path else b""
             if content is None or os.access(path, os.X_OK):
                 return None
-            handed[number := max(handed) + 1] = _in_memory(content)
+            handed[number := max(handed) + 1] = libc.memfd(content)
             return number
 
         # Options go by descriptor, so that no variable's value shows in a command line.
@@ -62,7 +62,7 @@ class Spawned:
             "--seccomp",
             str(_FILTER),
         ]
-        handed[_OPTIONS] = _in_memory(b"".join(os.fsencode(word) + b"\0" for word in words))
+        handed[_OPTIONS] = libc.memfd(b"".join(os.fsencode(word) + b"\0" for word in words))
         restore = [f"--default-signal={','.join(str(each.value) for each in ignored)}"]
         command = ["/usr/bin/env", *restore, "/bin/sh", "-c", _WAIT_AT_DOOR, "flar", *plan.command]
         self.monitor = _spawn([bwrap, "--args", str(_OPTIONS), "--", *command], handed)
@@ -86,14 +86,6 @@ class Spawned:
     def let_go(self) -> None:
         with self.door, suppress(ConnectionError):
             self.door.send(b"\n")
-
-
-def _in_memory(content: bytes) -> int:
-    fd = libc.memfd()
-    with open(fd, "wb", closefd=False) as file:
-        file.write(content)
-    os.lseek(fd, 0, os.SEEK_SET)
-    return fd
 
 
 def _spawn(command: list[str], handed: dict[int, int]) -> int:

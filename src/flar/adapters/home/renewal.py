@@ -1,0 +1,32 @@
+"""Takes the refresh token out of what a sandbox is lent."""
+
+import os
+
+from flar.adapters import formats
+from flar.adapters.home.logins import Logins
+from flar.adapters.rotation.authority import key_and_chain
+from flar.domain import rotation
+from flar.domain.agent import Rotation
+from flar.domain.rotation import Renewal
+from flar.domain.workspace import Host
+
+
+def hold_back(logins: Logins, rules: Rotation, host: Host, live: bool) -> Renewal | None:
+    """None if the host has no refresh token. One that it gains during the run stays out too."""
+    placeholder = f"flar-placeholder-{os.urandom(16).hex()}"
+    file = next(copy for copy in logins.copies if copy.file.path == rules.file)
+    file.hold_back(rules, placeholder)
+    login, item, secrets = file.host_document, None, []
+    for secret in logins.secrets:
+        stored = formats.parse_untrusted(secret.value, "json") or {}
+        if rotation.token(stored, rules, rules.field):
+            login, item = stored, secret.attributes
+            value = formats.dump(rotation.masked(stored, rules, placeholder), "json")
+            secret = secret._replace(value=value)
+        secrets.append(secret)
+    logins.secrets = tuple(secrets)
+    if not rotation.token(login, rules, rules.field):
+        return None
+    access_token = rotation.token(login, rules, "access_token")
+    certificate = key_and_chain(host.cache_dir, rules.host, may_write=live)
+    return Renewal(rules, placeholder, access_token, file.source, item, certificate)

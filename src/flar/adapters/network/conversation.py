@@ -1,0 +1,208 @@
+"""Passes a client's HTTP requests on, one by one. Subclasses say where each one goes."""
+
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
+
+import h11
+import trio
+from trio.socket import SocketType
+
+from flar.adapters.network.dialling import Dialler, Line, RefusedError
+from flar.adapters.network.heads import forwarded
+from flar.adapters.network.peer import Peer
+from flar.adapters.network.sockets import reset
+from flar.adapters.network.switchboard import Switchboard
+
+_IDLE_SECONDS = 300
+_LINGER_SECONDS = 2
+_LARGE_BODY = range(1 << 20, 1 << 60)
+
+
+class AnswerError(Exception):
+    """flar answers the request itself, with a status and a sentence."""
+
+
+class Conversation(ABC):
+    def __init__(self, client: SocketType, dialler: Dialler, switchboard: Switchboard) -> None:
+        self._client = Peer(client, h11.SERVER)
+        self._dialler, self._switchboard = dialler, switchboard
+        self._open: tuple[Peer, Line] | None = None
+        self._destination = ("", 0)
+
+    async def run(self) -> None:
+        client = self._client
+        try:
+            while True:
+                request = None
+                with trio.move_on_after(_IDLE_SECONDS):
+                    request = await client.next()
+                if isinstance(request, h11.Request):
+                    await self._serve(request)
+                if not client.is_reusable:
+                    return
+                client.http.start_next_cycle()
+        except h11.RemoteProtocolError as error:
+            await self._answer(error.error_status_hint, "flar's proxy cannot read this request")
+        except AnswerError as error:
+            await self._answer(*error.args)
+        finally:
+            self._drop_server()
+
+    @abstractmethod
+    async def _serve(self, request: h11.Request) -> None: ...
+
+    @abstractmethod
+    async def _new_line(self, name: str, port: int) -> Line: ...
+
+    async def _connect(self, name: str, port: int) -> tuple[Peer, Line]:
+        """An open connection is reused only for the very destination that it was checked for."""
+        is_same = self._destination == (name, port)
+        if not (self._open and is_same and not self._open[0].socket.is_readable()):
+            self._drop_server()
+            with answering_for(name, port):
+                line = await self._new_line(name, port)
+            self._open = Peer(line.socket, h11.CLIENT, line.entry), line
+            self._destination = (name, port)
+        return self._open
+
+    def _drop_server(self) -> None:
+        if self._open:
+            self._open[0].socket.close()
+            self._open = None
+
+    async def _pass_on(
+        self, request: h11.Request, server: Peer, line: Line, body: bytes | None = None
+    ) -> None:
+        """`body` is given if it has been read already."""
+        client = self._client
+        rest = await self._exchange(request, server, line, body)
+        if rest is not None:
+            await self._hand_over(line, server.http.trailing_data[0][:rest], rest)
+        elif client.http.our_state is h11.SWITCHED_PROTOCOL:
+            await self._hand_over(line, server.http.trailing_data[0])
+        elif client.http.their_state is h11.SEND_BODY:
+            await _linger(client.socket)
+        if server.is_reusable and not server.http.trailing_data[0]:
+            server.http.start_next_cycle()
+        else:
+            self._drop_server()
+
+    async def _hand_over(self, line: Line, received: bytes, length: int | None = None) -> None:
+        """From here on the bytes are only relayed: all, or an answer's body of this length."""
+        client = self._client
+        await client.send_raw(received)
+        if length is None:
+            await Peer(line.socket, h11.CLIENT, line.entry).send_raw(client.http.trailing_data[0])
+        only = None if length is None else length - len(received)
+        self._switchboard.join(client.socket.detach(), line.socket.detach(), line.entry, only)
+
+    async def _exchange(
+        self, request: h11.Request, server: Peer, line: Line, body: bytes | None
+    ) -> int | None:
+        """The body goes up while the answer comes down: servers may answer early, or with 100.
+
+        Returns the length of an answer's body that is left to the switchboard.
+        """
+        client, failure, rest = self._client, None, None
+        is_upgrade = b"upgrade" in dict(request.headers)
+
+        async def upload() -> None:
+            nonlocal failure
+            try:
+                if body is None:
+                    await client.pass_body(server)
+                else:
+                    await server.send(h11.Data(data=body), h11.EndOfMessage())
+                if not is_upgrade and not await client.socket.recv(1, socket.MSG_PEEK):
+                    server.socket.shutdown(socket.SHUT_WR)
+            except h11.RemoteProtocolError:
+                failure = AnswerError(400, "flar's proxy cannot read this request's body")
+                nursery.cancel_scope.cancel()
+            except OSError:
+                # The server stopped reading and its answer is on the way, or the client left.
+                with suppress(OSError):
+                    server.socket.shutdown(socket.SHUT_WR)
+
+        async with trio.open_nursery() as nursery:
+            try:
+                # The head goes first: h11 cannot judge an answer to a request that it has not seen.
+                await server.send(request)
+                nursery.start_soon(upload)
+                rest = await self._download(server, line, request.method)
+            except AnswerError as error:
+                failure = error
+            except (h11.ProtocolError, OSError):
+                failure = AnswerError(502, f"{self._destination[0]} sent no valid answer")
+            nursery.cancel_scope.cancel()
+        if failure:
+            raise failure
+        return rest
+
+    async def _download(self, server: Peer, line: Line, method: bytes) -> int | None:
+        while isinstance(head := await server.next(), h11.InformationalResponse | h11.Response):
+            status, headers = head.status_code, forwarded(head)
+            if line.gateway:
+                _check_gateways_answer(head, bool(line.gateway.authorization))
+            length = next((int(v) for k, v in headers if k.lower() == b"content-length"), 0)
+            is_large = length in _LARGE_BODY and method == b"GET" and status in (200, 206)
+            headers += [(b"Connection", b"close")] if is_large else []
+            await self._client.send(
+                type(head)(status_code=status, reason=head.reason, headers=headers)
+            )
+            if is_large:
+                return length
+            if isinstance(head, h11.Response):
+                await server.pass_body(self._client)
+            if isinstance(head, h11.Response) or status == 101:
+                return None
+        raise h11.RemoteProtocolError("no answer")
+
+    async def _answer(self, status: int, text: str) -> None:
+        client = self._client
+        if client.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
+            reset(client.socket)
+            return
+        body = f"{text}\n".encode()
+        # Many clients show only the status line of a failed CONNECT.
+        reason = text if text.startswith("flar ") else _phrase(status)
+        challenge = 'Proxy-Authenticate: Basic realm="flar"\r\n' if status == 407 else ""
+        head = (
+            f"HTTP/1.1 {status} {reason}\r\nContent-Type: text/plain\r\n{challenge}"
+            f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+        )
+        await client.send_raw(head.encode() + body)
+        await _linger(client.socket)
+
+
+@contextmanager
+def answering_for(name: str, port: int) -> Iterator[None]:
+    try:
+        yield
+    except RefusedError as error:
+        raise AnswerError(403, str(error)) from None
+    except OSError as error:
+        raise AnswerError(502, f"flar cannot reach {name}:{port}: {error.strerror}") from None
+
+
+def _check_gateways_answer(head: h11.Response | h11.InformationalResponse, has_key: bool) -> None:
+    """A proxy's error page may quote the request, and with it the password."""
+    if head.status_code == 407:
+        raise AnswerError(502, "flar cannot get past your proxy: it wants another password")
+    is_page = b"html" in dict(head.headers).get(b"content-type", b"").lower()
+    if has_key and head.status_code >= 400 and is_page:
+        raise AnswerError(head.status_code, "An error page from behind your proxy is withheld")
+
+
+def _phrase(status: int) -> str:
+    return next((known.phrase for known in HTTPStatus if known == status), "Error")
+
+
+async def _linger(client: SocketType) -> None:
+    """Closing with unread bytes sends a reset, which can destroy the answer on its way."""
+    with trio.move_on_after(_LINGER_SECONDS), suppress(OSError):
+        client.shutdown(socket.SHUT_WR)
+        while await client.recv(1 << 16):
+            pass

@@ -1,0 +1,37 @@
+"""Small things that every connection needs."""
+
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from trio.socket import SocketType
+
+AnySocket = SocketType | socket.SocketType
+
+
+def tune(connection: AnySocket) -> None:
+    """Accepted connections inherit this from their listener."""
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+
+
+def reset(connection: AnySocket) -> None:
+    """Make the close an error, so that a cut download does not look complete."""
+    with suppress(OSError):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+@contextmanager
+def borrowed(fd: int) -> Iterator[socket.socket]:
+    connection = socket.socket(fileno=fd)
+    try:
+        yield connection
+    finally:
+        connection.detach()
+
+
+async def send_all(connection: SocketType, data: bytes) -> None:
+    left = memoryview(data)
+    while left:
+        left = left[await connection.send(left) :]

@@ -1,0 +1,85 @@
+"""The host's own login, in a file or in the keyring."""
+
+import fcntl
+import json
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from flar.adapters import formats
+from flar.adapters.rotation.locks import holding
+from flar.adapters.safefs import ROOT, trace
+from flar.domain.documents import Document
+from flar.domain.rotation import Renewal
+from flar.domain.workspace import Host
+
+_SAVE_LOCK_SECONDS = 15
+_LEASE_TRIES = 10
+_ROOM = 64 * 1024
+
+
+class HostLogin:
+    def __init__(self, renewal: Renewal, host: Host) -> None:
+        self._item, self._rules = renewal.item, renewal.rules
+        self.folder, self._path = os.path.dirname(renewal.file), trace(renewal.file)[1]
+        self._leased: int | None = None
+        if self._item:
+            from flar.adapters.keyring.client import HostKeyring
+
+            self._keyring = HostKeyring(host)
+
+    def read(self) -> Document:
+        """Raises OSError, ValueError or KeyringError."""
+        if self._item:
+            return formats.parse(self._keyring.read([self._item], unlock=True)[0].value, "json")
+        if self._leased is not None and os.fstat(self._leased).st_nlink:
+            return formats.parse(os.pread(self._leased, os.fstat(self._leased).st_size, 0), "json")
+        return formats.parse(ROOT.read(self._path, formats.MAX_DOCUMENT), "json")
+
+    @contextmanager
+    def keeping_readers_waiting(self) -> Iterator[None]:
+        """For an agent that no lock would stop: by a lease, the kernel holds up its `open`."""
+        if self._item or not self._rules.asks_unlocked:
+            yield
+            return
+        signal.signal(signal.SIGIO, signal.SIG_IGN)
+        with open(self._path, "r+b") as file:
+            for _ in range(_LEASE_TRIES):
+                with suppress(OSError):
+                    fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+                    break
+                time.sleep(0.01)
+            self._leased = file.fileno()
+            try:
+                yield
+            finally:
+                self._leased = None
+
+    def check_room(self) -> None:
+        """A token is spent only if its successor can be saved."""
+        if not self._item:
+            with suppress(InterruptedError), ROOT.replacing(self._path) as draft:
+                os.posix_fallocate(draft.fileno(), 0, os.stat(self._path).st_size + _ROOM)
+                raise InterruptedError
+
+    def update(self, change: Callable[[Document], Document]) -> None:
+        with ExitStack() as locks:
+            # The old token is spent by now, so the new one is saved even without the lock.
+            with suppress(OSError):
+                locks.enter_context(
+                    holding(self._rules.save_locks, self.folder, _SAVE_LOCK_SECONDS)
+                )
+            content = json.dumps(change(self.read()), indent=2).encode()
+            if self._item:
+                self._keyring.write(self._item, content)
+                return
+            with ROOT.replacing(self._path) as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            if self._leased is not None:
+                # Those who wait have found the old file already.
+                os.pwrite(self._leased, content, 0)
+                os.ftruncate(self._leased, len(content))

@@ -1,0 +1,96 @@
+"""The sockets and files with which flar furnishes a sandbox before the agent starts."""
+
+import errno
+import os
+import socket
+from typing import NamedTuple
+
+from flar.adapters.safefs import Tree, by_descriptor
+from flar.adapters.sandbox.namespaces import InnerSockets, listen_inside, on_loopback
+from flar.adapters.sandbox.sentry import readable
+from flar.domain.connections import Ledger
+from flar.domain.errors import SandboxError
+from flar.domain.mounts import Layout
+from flar.domain.plan import Plan, bus_path, private_folder
+from flar.domain.ports import Loan
+from flar.domain.workspace import Host
+
+
+class OnHost(NamedTuple):
+    """Listeners on the host's own loopback."""
+
+    proxy: list[socket.socket]
+    published: list[socket.socket]
+
+
+class Services(NamedTuple):
+    """What the host process serves until `ended` becomes readable."""
+
+    host: Host
+    plan: Plan
+    listeners: list[socket.socket]
+    published: list[socket.socket]
+    inner: InnerSockets | None
+    bus: socket.socket | None
+    ended: int
+    loan: Loan | None
+    ledger: Ledger
+
+    @property
+    def doors(self) -> list[int]:
+        return [each.fileno() for each in (*self.listeners, *self.published, self.bus) if each]
+
+    def is_over(self, seconds: float = 0) -> bool:
+        """Whether the agent has ended, or does so in time, and no connection waits."""
+        return readable([self.ended, *self.doors], seconds) == [self.ended]
+
+
+def listen_on_host(plan: Plan) -> tuple[Plan, OnHost]:
+    """On the host's network the proxy takes any free port, so the plan learns it only now."""
+    published = []
+    for port in plan.published:
+        try:
+            published += on_loopback(port)
+        except OSError as error:
+            remedy = "Stop what listens there" if error.errno == errno.EADDRINUSE else "Drop it"
+            raise SandboxError(
+                f"cannot publish port {port}: {error.strerror}. {remedy}, or use another port."
+            ) from None
+    if plan.proxy_port != 0:
+        return plan, OnHost([], published)
+    proxy = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
+    plan = plan.with_proxy(proxy.getsockname()[1], f"flar:{os.urandom(16).hex()}")
+    return plan, OnHost([proxy], published)
+
+
+def furnish(
+    host: Host,
+    plan: Plan,
+    on_host: OnHost,
+    agent: int,
+    root: Tree,
+    ended: int,
+    loan: Loan | None,
+    ledger: Ledger,
+) -> Services:
+    """Puts the private files and sockets into the sandbox's own memory, where they end with it."""
+    home = root.sub(plan.home)
+    root.make_folder(private_folder(plan.home))
+    layout = Layout(plan.mounts)
+    for file in plan.files:
+        # With --ro or --rw the place may be the host's own; then the host's file stands.
+        if (holder := layout.holding(file.path)) and holder.kind == "tmpfs":
+            root.write(file.path, file.content)
+    if loan:
+        loan.attach(home.fd)
+    bus = None
+    if plan.secrets:
+        folder, name = os.path.split(bus_path(plan.home))
+        with root.sub(folder) as private:
+            bus = socket.socket(socket.AF_UNIX)
+            bus.bind(f"{by_descriptor(private.fd)}/{name}")
+            bus.listen()
+    ports = [*plan.routes.egress.ports, *([plan.proxy_port] if plan.proxy_port else [])]
+    listeners = on_host.proxy or listen_inside(agent, ports)
+    inner = InnerSockets(agent) if on_host.published else None
+    return Services(host, plan, listeners, on_host.published, inner, bus, ended, loan, ledger)

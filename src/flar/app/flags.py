@@ -1,0 +1,114 @@
+"""flar's commands and flags, once, for the parser, the help and the shells' completion."""
+
+from typing import NamedTuple
+
+
+class Flag(NamedTuple):
+    spellings: tuple[str, ...]
+    help: str
+    value: str = ""
+    """What it takes; empty for a switch."""
+    is_list: bool = False
+
+
+FLAGS = {
+    "agent": Flag(("-m", "--agent"), "the agent to run", "AGENT"),
+    "ask": Flag(("-ask", "--ask"), "keep the agent's approval prompts"),
+    "network": Flag(
+        ("-network", "--network"), "isolated (default), restricted, none or host", "MODE"
+    ),
+    "allow_ports": Flag(
+        ("-allow-port", "--allow-port"), "reach a port on the host's loopback", "PORT", True
+    ),
+    "allow_hosts": Flag(
+        ("--allow-host",), "name, *.name, address or CIDR; optional :PORT", "HOST", True
+    ),
+    "publish": Flag(("--publish",), "let the host reach a port inside", "PORT", True),
+    "ro": Flag(("--ro",), "add a path, read-only", "PATH", True),
+    "rw": Flag(("--rw",), "add a writable path, or lift a guard", "PATH", True),
+    "hide": Flag(("--hide",), "hide a path in the project", "PATH", True),
+    "env": Flag(("--env",), "pass a variable", "NAME[=VALUE]", True),
+    "history": Flag(("--history",), "shared (default) or fork, for Claude and Reasonix", "MODE"),
+    "login": Flag(("--login",), "guarded (default), or copy to lend the refresh token", "MODE"),
+    "userns": Flag(("--userns",), "allow nested user namespaces"),
+    "repo": Flag(("--repo",), "from a subfolder, open the whole git repository"),
+    "dry_run": Flag(("--dry-run",), "print the plan and change nothing"),
+    "verbose": Flag(("-v",), "log to stderr"),
+    "completion": Flag(("--completion",), "print the completion for bash, zsh or fish", "SHELL"),
+    "version": Flag(("--version",), "print the version"),
+    "help": Flag(("-h", "--help"), "print the help"),
+    "refresh": Flag(("--refresh",), "add the host's newer sessions"),
+    "json": Flag(("--json",), "print JSON"),
+    "all": Flag(("--all",), "every project"),
+    "yes": Flag(("--yes",), "do not ask"),
+    "revoke": Flag(("--revoke",), "take the approval back"),
+    "blocked": Flag(("--blocked",), "only what was blocked"),
+}
+EVERYWHERE = ("verbose", "help", "version")
+_LAUNCHING = tuple(FLAGS)[: tuple(FLAGS).index("verbose")]
+
+
+class Command(NamedTuple):
+    help: str
+    flags: tuple[str, ...]
+    usage: str
+
+
+COMMANDS = {
+    "run": Command(
+        "run the agent; `run` is optional",
+        (*_LAUNCHING, "completion"),
+        "[FLAGS] [PATH] [AGENT ARGS...]",
+    ),
+    "exec": Command(
+        "any command; with -m, what that agent sees", _LAUNCHING, "[FLAGS] [PATH] -- CMD..."
+    ),
+    "gate": Command(
+        "tests and builds: no network, .git read-only",
+        ("ro", "rw", "hide", "env", "userns", "repo", "dry_run"),
+        "[FLAGS] [PATH] -- CMD...",
+    ),
+    "seed": Command(
+        "fork this project's history",
+        ("agent", "history", "repo", "dry_run", "refresh", "json"),
+        "[--dry-run] [--refresh] [PATH]",
+    ),
+    "status": Command(
+        "histories and caches", ("agent", "repo", "all", "json"), "[--all] [--json] [PATH]"
+    ),
+    "forget": Command(
+        "delete flar's stores for a project", ("agent", "repo", "yes"), "[-m AGENT] [--yes] [PATH]"
+    ),
+    "trust": Command(
+        "approve the project's .flar.json",
+        ("agent", "repo", "yes", "revoke"),
+        "[--yes] [--revoke] [PATH]",
+    ),
+    "log": Command(
+        "where the last run connected", ("repo", "blocked", "json"), "[--blocked] [--json] [PATH]"
+    ),
+    "doctor": Command("check this machine and the five guarantees", ("json",), "[--json]"),
+}
+_EXAMPLES = """\
+Examples:
+  flar                                  your agent, in this folder
+  flar -m codex resume                  a chosen agent, with its own arguments
+  flar -allow-port 5432 --publish 5173  your database in, its dev server out
+  flar -network restricted --allow-host pypi.org
+  flar --ro ~/notes --hide .env
+  flar exec -- npm install              any command, in the same sandbox
+  flar gate -- npm test                 test the agent's work
+
+The agents are claude, codex, agy, copilot, reasonix, qwen, opencode and your own profiles.
+`--` ends flar's part of the line."""
+
+
+def help_text() -> str:
+    lines = ["Run a coding agent in a sandbox that sees one project.", ""]
+    lines += [f"  flar {f'{name} {each.usage}':36} {each.help}" for name, each in COMMANDS.items()]
+    lines += ["", "Flags:"]
+    for key in (*COMMANDS["run"].flags, *EVERYWHERE):
+        spellings, text, value, _ = FLAGS[key]
+        distinct = {spelling.lstrip("-"): spelling for spelling in reversed(spellings)}
+        lines.append(f"  {', '.join(sorted(distinct.values(), key=len)) + ' ' + value:22} {text}")
+    return "\n".join([*lines, "", _EXAMPLES])

@@ -1,0 +1,85 @@
+"""Where a run connected: hosts, ports and byte counts, never URLs or payloads."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Literal, NamedTuple, get_args
+
+Verdict = Literal["allowed", "blocked", "failed"]
+# Per verdict, so that a flood of one kind cannot push the others out.
+MAX_CONNECTIONS = MAX_HOSTS = 1000
+OTHER_HOSTS = "(others)"
+
+
+class Connection(NamedTuple):
+    """One connection or, summed, all with the same host, port and verdict since `time`."""
+
+    time: float
+    host: str
+    port: int
+    verdict: Verdict
+    reason: str
+    flag: str
+    """What would allow a blocked one."""
+    connections: int
+    sent: int
+    received: int
+
+
+class RunLog(NamedTuple):
+    started: float
+    network: str
+    hosts: tuple[Connection, ...]
+    connections: tuple[Connection, ...]
+
+
+class Entry:
+    """A `Connection` that is still being counted."""
+
+    __slots__ = ("_facts", "_sum", "connections", "received", "sent")
+
+    def __init__(
+        self, facts: tuple[float, str, int, Verdict, str, str], of: "Entry | None"
+    ) -> None:
+        self._facts, self._sum = facts, of
+        self.connections, self.sent, self.received = 1 if of else 0, 0, 0
+
+    def add(self, sent: int, received: int) -> None:
+        self.sent += sent
+        self.received += received
+        if self._sum:
+            self._sum.add(sent, received)
+
+    def fixed(self) -> Connection:
+        return Connection(*self._facts, self.connections, self.sent, self.received)
+
+
+class Ledger:
+    def __init__(
+        self,
+        network: str,
+        clock: Callable[[], float],
+        keep: Callable[[RunLog], None] = lambda _: None,
+    ) -> None:
+        self._network, self._clock, self._started, self._keep = network, clock, clock(), keep
+        self.on_note: Callable[[str, int, Verdict, str], None] = lambda *_: None
+        self._sums: dict[Verdict, dict[tuple[str, int], Entry]] = {v: {} for v in get_args(Verdict)}
+        self._latest = {verdict: deque[Entry](maxlen=MAX_CONNECTIONS) for verdict in self._sums}
+
+    def note(self, host: str, port: int, verdict: Verdict, reason: str, flag: str = "") -> Entry:
+        now, sums = self._clock(), self._sums[verdict]
+        facts, key = (now, host, port, verdict, reason, flag), (host, port)
+        if key not in sums and len(sums) >= MAX_HOSTS:
+            key = (OTHER_HOSTS, 0)
+            sums.setdefault(key, Entry((now, *key, verdict, "", ""), None))
+        total = sums.get(key) or sums.setdefault(key, Entry(facts, None))
+        total.connections += 1
+        self._latest[verdict].append(entry := Entry(facts, total))
+        self.on_note(host, port, verdict, reason)
+        return entry
+
+    def save(self) -> RunLog:
+        hosts = (entry.fixed() for sums in self._sums.values() for entry in sums.values())
+        latest = (entry.fixed() for entries in self._latest.values() for entry in entries)
+        log = RunLog(self._started, self._network, tuple(sorted(hosts)), tuple(sorted(latest)))
+        self._keep(log)
+        return log

@@ -1,0 +1,289 @@
+"""Refresh tokens stay outside, and the host stays logged in. No real vendor is involved."""
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from support.agents import TURNS
+from support.company import CompanyProxy, private_authority
+from support.isolation import HOST_A
+from support.scene import bytes_below, signal_all, wait_for
+from support.vendor import FIRST, HOSTS, Vendor, jwt
+
+import flar
+
+EXPIRED = {
+    "claude": (".claude/.credentials.json", {"claudeAiOauth": {"accessToken": "old", "refreshToken": FIRST, "expiresAt": 1000, "scopes": ["user:inference"]}}),
+    "codex": (".codex/auth.json", {"tokens": {"id_token": jwt(), "access_token": jwt(exp=1), "refresh_token": FIRST, "account_id": "1"}, "last_refresh": "2020-01-01T00:00:00Z"}),
+    "qwen": (".qwen/oauth_creds.json", {"access_token": "old", "refresh_token": FIRST, "token_type": "Bearer", "expiry_date": 1000, "resource_url": "portal.qwen.ai"}),
+    "opencode": (".local/share/opencode/auth.json", {"openai": {"type": "oauth", "access": "old", "refresh": FIRST, "expires": 1000}}),
+}  # fmt: skip
+CODEX = 'model = "test-model"\nanalytics.enabled = false\nfeatures.plugins = false\nfeatures.enable_request_compression = false\n'
+# Everything that a process inside can read: its files, its environment, and its agent's login.
+SEARCH = "RUN<<grep -rsa --exclude-dir=node_modules --exclude-dir=pkg 'single-us[e]' ~ /tmp /proc/*/environ || echo WORD_$((6*7))>>"
+
+
+@pytest.fixture
+def vendor(agents, scene, stack):
+    """The real agents, logged in by subscription, with the vendors behind a company's proxy."""
+    made = stack.enter_context(Vendor(private_authority(scene, *HOSTS)))
+    proxy = stack.enter_context(CompanyProxy({f"{h}:443": made.server_address for h in HOSTS}))
+    del scene.env["ANTHROPIC_BASE_URL"], scene.env["ANTHROPIC_AUTH_TOKEN"]
+    authority = str(scene.home / "company/ca.pem")
+    scene.env |= {
+        "HTTPS_PROXY": proxy.url,
+        "SSL_CERT_FILE": authority,
+        "NODE_EXTRA_CA_CERTS": authority,
+    }
+    scene.write(".codex/config.toml", CODEX)
+    scene.write(".qwen/settings.json", {"security": {"auth": {"selectedType": "qwen-oauth"}}})
+    scene.write(".config/opencode/opencode.json", {"model": "openai/gpt-5.4"})
+    return made
+
+
+@pytest.mark.parametrize("mode", ["isolated", "restricted", "host"])
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_an_expired_login_is_refreshed_inside_and_the_host_still_works(
+    agents, scene, vendor, name, mode
+):
+    login = scene.write(*EXPIRED[name])
+    done = agents.inside(name, SEARCH, "-network", mode)
+    assert "SAW WORD_42 END" in done.stdout
+    assert not re.search("flar: (?!blocked)", done.stderr)
+    assert vendor.spent == [FIRST]
+    assert vendor.current in login.read_text()
+    assert login.stat().st_mode & 0o777 == 0o600
+    assert b"single-use" not in bytes_below(scene.state)
+    assert "SAW END" in agents.outside(name, "hello")
+    assert vendor.spent == [FIRST]
+
+
+@pytest.mark.parametrize("name", ["qwen", "opencode"])
+def test_a_form_encoded_refresh_reaches_the_host(agents, scene, vendor, name):
+    login = scene.write(*EXPIRED[name])
+    # The mock does not speak these two's subscription APIs, so the turn itself is not awaited.
+    scene.start(f"{name} {' '.join(TURNS[name][0])} hello </dev/null >/dev/null 2>&1", "-m", name)
+    wait_for(
+        lambda: (
+            vendor.spent == [FIRST]
+            and scene.outside(f"grep {vendor.current} {login}", status=None).stdout
+        )
+    )
+    assert "single-use" not in scene.everything_visible("-m", name)
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_two_sandboxes_and_the_host_refresh_together(agents, scene, vendor, name):
+    login = scene.write(*EXPIRED[name])
+    vendor.before_answer = lambda: time.sleep(2)
+    with ThreadPoolExecutor() as pool:
+        runs = [
+            pool.submit(agents.inside, name, "hello", cwd=at) for at in (scene.project, scene.other)
+        ]
+        wait_for(lambda: vendor.requests)
+        assert "SAW END" in agents.outside(name, "hello")
+        assert all("SAW END" in run.result().stdout for run in runs)
+    assert [request["refresh_token"] for request in vendor.requests] == vendor.spent
+    assert vendor.current in login.read_text()
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_a_sandbox_waits_for_the_hosts_own_refresh(agents, scene, vendor, name):
+    scene.write(*EXPIRED[name])
+    # Codex holds no lock while it asks, so nothing can tell that the token is already spent.
+    vendor.before_answer, vendor.revokes = lambda: time.sleep(4), name == "claude"
+    with ThreadPoolExecutor() as pool:
+        host = pool.submit(agents.outside, name, "hello", cwd=scene.other)
+        wait_for(lambda: vendor.requests)
+        assert "SAW END" in agents.inside(name, "hello").stdout
+        assert "SAW END" in host.result()
+    assert vendor.spent == [FIRST]
+
+
+def test_a_codex_login_in_the_keyring(agents, scene, vendor, keyring):
+    scene.write(".codex/config.toml", CODEX + 'cli_auth_credentials_store = "keyring"\n')
+    digest = hashlib.sha256(bytes(scene.home / ".codex")).hexdigest()[:16]
+    item = f"service 'Codex Auth' username 'cli|{digest}'"
+    keyring(item, json.dumps(EXPIRED["codex"][1]))
+    assert "flar-placeholder" in scene.inside(f"secret-tool lookup {item}", "-m", "codex").stdout
+    assert "SAW END" in agents.inside("codex", "hello").stdout
+    assert vendor.current in scene.outside(f"secret-tool lookup {item}").stdout
+    assert "SAW END" in agents.outside("codex", "hello")
+    assert vendor.spent == [FIRST]
+
+
+class Hostile:
+    """curl in Codex's place, with a user's profile that moves the token host to a test host."""
+
+    def __init__(self, scene, stack):
+        self.scene, self.flags = scene, ("-m", "codex", "--allow-host", "a.test")
+        self.vendor = stack.enter_context(Vendor(private_authority(scene, "a.test"), HOST_A))
+        self.url = f"https://a.test:{self.vendor.port}"
+        profile = (Path(flar.__file__).parent / "adapters/agents/codex.toml").read_text()
+        moved = f'host = "a.test"\nport = {self.vendor.port}'
+        scene.write(
+            ".config/flar/agents/codex.toml", profile.replace('host = "auth.openai.com"', moved)
+        )
+        scene.env["SSL_CERT_FILE"] = str(scene.home / "company/ca.pem")
+        self.login = scene.write(*EXPIRED["codex"])
+        self.before = self.login.read_bytes()
+
+    def post(self, more="", path="/oauth/token", options=""):
+        body = f"""'{{"grant_type": "refresh_token", "refresh_token": "'$p'"{more}}}'"""
+        find = "p=${p:-$(grep -o 'flar-placeholder-[0-9a-f]*' ~/.codex/auth.json)}"
+        return f"{find}; curl -sS -w ' %{{http_code}}\\n' {options} -d {body} {self.url}{path}"
+
+    def run(self, script, *flags, **options):
+        return self.scene.inside(script, *self.flags, *flags, **options)
+
+
+@pytest.fixture
+def hostile(scene, stack):
+    return Hostile(scene, stack)
+
+
+@pytest.mark.parametrize("mode", ["isolated", "restricted", "host"])
+def test_the_answer_holds_the_placeholder_and_no_token(hostile, mode):
+    output = hostile.run(hostile.post() + "; echo $p", "-network", mode).stdout
+    answer, placeholder = output.split(" 200\n")
+    assert json.loads(answer)["refresh_token"] == placeholder.strip()
+    assert json.loads(answer)["access_token"] in hostile.vendor.access_tokens
+    assert "single-use" not in output
+    assert hostile.vendor.current in hostile.login.read_text()
+
+
+def test_no_token_and_no_key_of_the_authority_is_inside(hostile, scene):
+    visible = scene.everything_visible("-m", "codex")
+    assert b"PRIVATE KEY" in bytes_below(scene.state)
+    assert "flar-placeholder" in visible
+    assert not re.search("single-use|PRIVATE KEY", visible)
+
+
+def test_only_one_field_of_one_request_is_substituted(hostile):
+    extra = """, "scope": "'$p'", "Refresh_Token": "mine", "code": "mine\""""
+    script = [hostile.post(path="/other/token")]
+    script += [
+        "p=flar-placeholder-0; " + hostile.post() + "; p=",
+        hostile.post(extra, options="-H \"X-Echo: $p\" -H 'Host: b.test'"),
+    ]
+    assert "single-use" not in hostile.run("; ".join(script)).stdout
+    *others, refresh = hostile.vendor.requests
+    assert [each["refresh_token"][:17] for each in others] == ["flar-placeholder-"] * 2
+    assert (refresh.keys(), refresh["refresh_token"]) == (
+        {"grant_type", "refresh_token", "scope"},
+        FIRST,
+    )
+    assert not re.search("X-Echo|b.test", hostile.vendor.headers_seen[-1])
+    assert "flar-placeholder" not in hostile.login.read_text()
+
+
+def test_other_requests_to_the_token_host_pass_unchanged(hostile):
+    script = f"curl -sS -H 'X-Mine: 1' -w '%{{http_code}} ' {hostile.url}/docs?q=1 {hostile.url}/accounts/check"
+    assert hostile.run(script).stdout == hostile.scene.outside(script).stdout
+    assert hostile.vendor.headers_seen[:2] == hostile.vendor.headers_seen[2:]
+
+
+def test_other_hosts_stay_opaque(hostile, scene, stack):
+    other = stack.enter_context(Vendor(private_authority(scene, "a.test"), HOST_A))
+    script = f"curl -sSv https://a.test:{other.port}/ 2>&1 | grep issuer:"
+    assert "trustme" in hostile.run(script).stdout
+
+
+def test_a_forged_login_inside_changes_nothing_outside(hostile):
+    forged = json.dumps(
+        {"tokens": {"access_token": "theirs", "refresh_token": "theirs", "account_id": "1"}}
+    )
+    for save in ("> auth.json", "> new && mv new auth.json"):
+        hostile.run(f"cd ~/.codex; echo '{forged}' {save}; sleep 0.3")
+        assert hostile.login.read_bytes() == hostile.before
+    assert "theirs" not in hostile.run("cat ~/.codex/auth.json").stdout
+
+
+def test_a_refresh_with_the_sandboxs_own_token_is_not_saved(hostile):
+    hostile.vendor.current = "theirs"
+    assert hostile.run("p=theirs; " + hostile.post()).stdout.endswith(" 200\n")
+    assert hostile.login.read_bytes() == hostile.before
+
+
+def test_a_refresh_elsewhere_is_answered_from_the_hosts_login(hostile, scene):
+    waiting = scene.start("read x; " + hostile.post(), *hostile.flags, cwd=scene.other)
+    first = json.loads(hostile.run(hostile.post()).stdout.removesuffix(" 200\n"))
+    second = json.loads(waiting.communicate("\n")[0].removesuffix(" 200\n"))
+    assert first["access_token"] == second["access_token"]
+    assert first["refresh_token"] != second["refresh_token"]
+    assert len(hostile.vendor.requests) == 1
+
+
+@pytest.mark.parametrize("status", [400, 503])
+def test_a_vendors_error_leaves_the_file_whole_and_echoes_nothing(hostile, status):
+    hostile.vendor.error = status
+    done = hostile.run(hostile.post())
+    assert done.stdout == f'{{"error": "invalid_grant"}} {status}\n'
+    assert f"could not be refreshed: a.test answered {status}" in done.stderr
+    assert hostile.login.read_bytes() == hostile.before
+
+
+def test_a_server_that_the_host_does_not_trust_gets_no_token(hostile, scene):
+    del scene.env["SSL_CERT_FILE"]
+    done = hostile.run(hostile.post())
+    assert (done.stdout.split()[-1], hostile.vendor.requests) == ("503", [])
+    assert "TLS" in done.stderr
+
+
+@pytest.mark.parametrize("how", ["the sandbox hangs up", "flar is killed", "flar is stopped"])
+def test_the_answer_is_saved_even_if(hostile, scene, how):
+    go_on = threading.Event()
+    hostile.vendor.before_answer = lambda: go_on.wait(30)
+    run = scene.start(f"{hostile.post()} & read x", *hostile.flags)
+    wait_for(lambda: hostile.vendor.spent)
+    if how == "the sandbox hangs up":
+        run.stdin.close()
+    else:
+        signal_all([-run.pid], 9 if how == "flar is killed" else 19)
+    time.sleep(0.5)
+    assert hostile.login.stat().st_size == len(hostile.before)
+    go_on.set()
+    wait_for(lambda: hostile.vendor.current in hostile.login.read_text())
+    assert json.loads(hostile.login.read_text())["tokens"]["account_id"] == "1"
+
+
+def test_the_agents_own_lock_is_respected_and_a_linked_login_stays_a_link(hostile, scene):
+    real = hostile.login.rename(scene.folder("vault") / "auth.json")
+    hostile.login.symlink_to(real)
+    with open(scene.home / ".codex/auth.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        run = scene.start(hostile.post(), *hostile.flags)
+        time.sleep(1.5)
+        assert not hostile.vendor.requests
+    assert run.communicate()[0].endswith(" 200\n")
+    assert hostile.login.is_symlink()
+    assert hostile.vendor.current in real.read_text()
+    assert os.listdir(real.parent) == ["auth.json"]
+
+
+def test_a_flood_of_refreshes_is_cut_off(hostile):
+    output = hostile.run(
+        f"for n in $(seq 12); do {hostile.post(options='-o /dev/null')}; done"
+    ).stdout
+    assert output.split() == ["200"] * 10 + ["429"] * 2
+    assert hostile.vendor.current in hostile.login.read_text()
+
+
+def test_on_the_hosts_network_the_proxy_serves_only_the_sandbox(hostile, scene):
+    run = scene.start("echo ${HTTPS_PROXY##*@}; read x", *hostile.flags, "-network", "host")
+    script = f"curl -s -x {run.stdout.readline().strip()} -w '%{{http_connect}}' {hostile.url}"
+    assert scene.outside(script, status=None).stdout == "407"
+
+
+def test_login_copy_lends_the_real_token_and_needs_trust_in_a_project(hostile, scene):
+    script = f"cat ~/.codex/auth.json; curl -sSv {hostile.url} 2>&1 | grep issuer:"
+    assert re.search(f"(?s){FIRST}.*trustme", hostile.run(script, "--login", "copy").stdout)
+    scene.write(scene.project / ".flar.json", {"login": "copy"})
+    assert re.search("(?s)flar-placeholder.*flar [0-9a-f]{8}", hostile.run(script).stdout)
