@@ -61,7 +61,7 @@ def test_bad_flags(scene, arguments, words):
     [
         ('{\n"ask": true,\n}', "line"),
         ('{"netwrok": "none"}', "unknown key 'netwrok'"),
-        ('{"allow_ports": ["80"]}', "allow_ports.0"),
+        ('{"allow_ports": ["http"]}', "allow_ports.0"),
         ('{"allow_ports": [0]}', "1 to 65535"),
         ('{"ask": true, "ASK": false}', "twice"),
         ("[]", "one JSON object"),
