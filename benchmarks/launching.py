@@ -50,10 +50,15 @@ def heavy(bench):
         def rewrite():
             """Claude rewrites it in every run, so no cache of it would help."""
             projects = {f"/work/p{number}": entry for number in range(950)}
-            scene.write(".claude.json", json.dumps({"numStartups": time.time(), "projects": projects}, indent=2))
+            scene.write(
+                ".claude.json",
+                json.dumps({"numStartups": time.time(), "projects": projects}, indent=2),
+            )
 
         takers = {"flar": timed(scene, bench.flar, before=rewrite), **rivals(bench, scene)}
-        bench.compare("Launch with both config files, 1,000 plugin files, a 5 MB .claude.json", "ms", takers)
+        bench.compare(
+            "Launch with both config files, 1,000 plugin files, a 5 MB .claude.json", "ms", takers
+        )
 
 
 def guard(bench):
@@ -73,7 +78,9 @@ def guard(bench):
 def refresh(bench):
     with bench.scene() as scene, Vendor(private_authority(scene, "a.test"), HOST_A) as vendor:
         profile = (scene.home / flar.__path__[0] / "adapters/agents/codex.toml").read_text()
-        moved = profile.replace('host = "auth.openai.com"', f'host = "a.test"\nport = {vendor.port}')
+        moved = profile.replace(
+            'host = "auth.openai.com"', f'host = "a.test"\nport = {vendor.port}'
+        )
         scene.write(".config/flar/agents/codex.toml", moved)
         scene.write(".codex/auth.json", {"tokens": {"access_token": "old", "refresh_token": FIRST}})
         scene.env["SSL_CERT_FILE"] = str(scene.home / "company/ca.pem")
@@ -83,4 +90,6 @@ def refresh(bench):
             f""""refresh_token": "'$p'"}}' https://a.test:{vendor.port}/oauth/token"""
         )
         line = (bench.flar, "exec", "-m", "codex", "--allow-host", "a.test", "sh", "-c", script)
-        bench.compare("A login refresh", "ms", {"flar": lambda: float(scene.run(*line).stdout) * 1000}, 0.3)
+        bench.compare(
+            "A login refresh", "ms", {"flar": lambda: float(scene.run(*line).stdout) * 1000}, 0.3
+        )

@@ -33,7 +33,10 @@ def takers(bench, scene, port, command, read=float, runtime=False):
     lines |= {"sandbox-runtime": [bench.runtime, "--"]} if runtime else {}
     # sandbox-runtime's bridge is not ready when its command starts.
     command = ["sh", "-c", 'sleep 0.3; exec "$@"', "sh", *command]
-    return {name: lambda line=line: read(scene.run(*line, *command).stdout) for name, line in lines.items()}
+    return {
+        name: lambda line=line: read(scene.run(*line, *command).stdout)
+        for name, line in lines.items()
+    }
 
 
 def bulk(bench):
@@ -60,7 +63,10 @@ def download(bench):
 def small(bench):
     for route, address in (("a forwarded port", "127.0.0.1"), ("CONNECT", HOST_A)):
         with bench.scene() as scene, running(scene, *LOAD, "echo", address) as (_, port):
-            for title, client in (("Round trips", "round_trips"), ("New connections, 16 at once,", "connections")):
+            for title, client in (
+                ("Round trips", "round_trips"),
+                ("New connections, 16 at once,", "connections"),
+            ):
                 measures = takers(bench, scene, port, [*LOAD, client, address, port])
                 bench.compare(f"{title} through {route}", "/s", measures, 0.25)
 
@@ -72,13 +78,26 @@ def idle(bench):
 
     with bench.scene() as scene, running(scene, *LOAD, "echo", HOST_A) as (_, port):
         scene.write(".claude/.credentials.json", {"claudeAiOauth": {"refreshToken": "made-up"}})
-        line = (bench.flar, "exec", "-m", "claude", "--allow-host", HOST_A, *LOAD, "hold", HOST_A, port)
+        line = (
+            bench.flar,
+            "exec",
+            "-m",
+            "claude",
+            "--allow-host",
+            HOST_A,
+            *LOAD,
+            "hold",
+            HOST_A,
+            port,
+        )
         with running(scene, *line) as (process, count):
             time.sleep(3)
             everyone = processes_with(f"{HOST_A}\0{port}")
             before = total(everyone, "task/*/status", "ctxt_switches")
             time.sleep(10)
             print(f"\nIdle with {count} open connections")
-            print(f"  flar's resident memory: {total([process.pid], 'status', 'VmRSS') / 1000:.0f} MB")
+            print(
+                f"  flar's resident memory: {total([process.pid], 'status', 'VmRSS') / 1000:.0f} MB"
+            )
             wakes = total(everyone, "task/*/status", "ctxt_switches") - before
             print(f"  wake-ups in 10 s, all {len(everyone)} processes of the run: {wakes}")

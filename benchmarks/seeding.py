@@ -22,7 +22,9 @@ def codex_history(scene, total, projects):
         meta = {"id": id, "cwd": folder, "base_instructions": {"text": "words\n" * 3000}}
         path = home / f"sessions/2027/01/{number % 28}/rollout-{id}.jsonl"
         histories.append(path, histories.lines({"payload": meta}) + FILLER)
-        histories.append(home / "history.jsonl", histories.lines({"session_id": id, "text": "words"}))
+        histories.append(
+            home / "history.jsonl", histories.lines({"session_id": id, "text": "words"})
+        )
         database.execute("INSERT INTO threads VALUES (?, ?, 'title', 0)", (id, folder))
     database.execute("COMMIT")
     return database
@@ -32,13 +34,17 @@ def other_history(scene, agent, total, projects):
     for number in range(total):
         id, folder = str(uuid.uuid4()), f"{scene.project}{number % projects or ''}"
         if agent == "claude":
-            histories.claude_session(scene.home / ".claude", slug(folder, "alphanumeric"), id, folder, FILLER)
+            histories.claude_session(
+                scene.home / ".claude", slug(folder, "alphanumeric"), id, folder, FILLER
+            )
         elif agent == "copilot":
             histories.copilot_session(scene.home / ".copilot", id, folder, FILLER)
         else:
             home = scene.home / ".gemini/antigravity-cli"
             histories.agy_conversation(home, id, FILLER)
-            histories.append(home / "history.jsonl", histories.lines({"conversationId": id, "workspace": folder}))
+            histories.append(
+                home / "history.jsonl", histories.lines({"conversationId": id, "workspace": folder})
+            )
 
 
 def first_run(bench):
@@ -56,7 +62,9 @@ def first_run(bench):
             takers = {
                 "flar": timed(scene, bench.flar, "exec", "-m", agent, "true", before=anew),
                 "cp -r of the store": timed(scene, "cp", "-r", home, copy, before=anew),
-                "flar seed --dry-run": timed(scene, bench.flar, "seed", "-m", agent, "--dry-run", before=anew),
+                "flar seed --dry-run": timed(
+                    scene, bench.flar, "seed", "-m", agent, "--dry-run", before=anew
+                ),
             }
             bench.compare(f"First {agent} run, 5,000 sessions in 25 projects", "ms", takers, 0.25)
 
@@ -67,8 +75,13 @@ def resume(bench):
             database = codex_history(scene, total, projects) if agent == "codex" else None
             database or other_history(scene, agent, total, projects)
             subprocess.run(["sync"], check=True)
-            takers = {"flar": timed(scene, bench.flar, "-m", agent), "no history": timed(empty, bench.flar, "-m", agent)}
-            bench.compare(f"Resumed {agent} run, {total:,} sessions, 5,000 of this project", "ms", takers)
+            takers = {
+                "flar": timed(scene, bench.flar, "-m", agent),
+                "no history": timed(empty, bench.flar, "-m", agent),
+            }
+            bench.compare(
+                f"Resumed {agent} run, {total:,} sessions, 5,000 of this project", "ms", takers
+            )
 
 
 def status(bench):
@@ -76,6 +89,8 @@ def status(bench):
         database = codex_history(scene, 5000, 200)
         for number in range(200):
             scene.run(bench.flar, "-m", "codex", cwd=scene.folder(f"{scene.project}{number or ''}"))
-        takers = {line: timed(scene, bench.flar, *line.split()) for line in ("status --all", "status")}
+        takers = {
+            line: timed(scene, bench.flar, *line.split()) for line in ("status --all", "status")
+        }
         bench.compare("200 projects, 5,000 Codex sessions", "ms", takers, 0.25)
         database.close()

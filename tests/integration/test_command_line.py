@@ -181,13 +181,21 @@ def test_a_resumed_launch_loads_no_heavy_library(scene):
     scene.write(CONFIG, {"ask": False})
     scene.inside("true", "-m", "codex")
     code = (
-        "import json, sys; from flar.app import cli, container; "
-        "request = cli.parse(['exec', '-m', 'codex', '--dry-run', 'true']); "
-        "container.use_case(request)(request); print(json.dumps(list(sys.modules)))"
+        "import json, sys; from flar.app import main; "
+        "main._run(['exec', '-m', 'codex', 'true']); print(json.dumps(list(sys.modules)))"
     )
     python = FLAR.removesuffix("flar") + "python3"
     loaded = json.loads(scene.run(python, "-c", code).stdout.splitlines()[-1])
-    assert not {"pydantic", "sqlalchemy", "trio", "rich", "jeepney", "yaml"} & set(loaded)
+    assert not {
+        "pydantic",
+        "sqlalchemy",
+        "trio",
+        "rich",
+        "jeepney",
+        "yaml",
+        "asyncio",
+        "cryptography",
+    } & set(loaded)
 
 
 def test_a_state_folder_that_cannot_be_made(scene):

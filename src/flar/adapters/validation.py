@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar
 
 from flar import __version__
 from flar.adapters.safefs import Tree
@@ -76,15 +76,16 @@ class Validator:
 
 def _build(shape: Any, data: Any) -> Any:
     """The record for data that is known to have its shape."""
-    if isinstance(data, dict) and type(None) in get_args(shape):
-        shape = get_args(shape)[0]
-    if isinstance(data, list) and get_origin(shape) is tuple:
-        return tuple(_build(get_args(shape)[0], item) for item in data)
-    if isinstance(data, dict) and get_origin(shape) is dict:
-        return {key: _build(get_args(shape)[1], item) for key, item in data.items()}
-    if isinstance(data, dict) and hasattr(shape, "_fields"):
-        fields = shape.__annotations__
-        return shape(**{key: _build(fields[key], item) for key, item in data.items()})
-    if isinstance(data, list) and hasattr(shape, "_fields"):
-        return _build(shape, dict(zip(shape._fields, data, strict=False)))
-    return data
+    if not isinstance(data, (list, dict)):
+        return data
+    if fields := getattr(shape, "_fields", None):
+        items = data.items() if isinstance(data, dict) else zip(fields, data, strict=False)
+        return shape(**{key: _build(shape.__annotations__[key], item) for key, item in items})
+    inner = getattr(shape, "__args__", (Any, Any))
+    if type(None) in inner:
+        return _build(inner[0], data)
+    if isinstance(data, dict):
+        return {key: _build(inner[1], item) for key, item in data.items()}
+    if shape is Any or inner[0] is str:
+        return data if shape is Any else tuple(data)
+    return tuple(_build(inner[0], item) for item in data)

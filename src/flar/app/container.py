@@ -9,6 +9,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+from dependency_injector import containers, providers
+
 from flar.adapters.agents.installs import HostInstalls
 from flar.adapters.agents.profiles import TomlProfiles
 from flar.adapters.guard.guard import GitGuard
@@ -25,17 +27,13 @@ from flar.adapters.sandbox.bubblewrap import Bubblewrap
 from flar.adapters.sandbox.services import Services
 from flar.adapters.validation import Validator
 from flar.app.cli import Request
-from flar.app.imports import Abandoned, abandoned_if, unimportable
+from flar.app.imports import Abandoned, abandoned_if
 from flar.app.launcher import Launcher
 from flar.app.opening import Opener
 from flar.app.seeder import Seeder
 from flar.app.terminal import StandardTerminal, printable
 from flar.domain.ports import Decoys, History, Keyring
 from flar.domain.workspace import Host
-
-# dependency-injector and its asyncio load these, if they can, for features that flar does not use.
-with unimportable("pydantic", "pydantic_settings", "yaml", "ssl"):
-    from dependency_injector import containers, providers
 
 
 def _keyring(host: Host) -> Keyring:
@@ -132,8 +130,9 @@ def use_case(request: Request) -> Callable[[Request], int]:
         "log",
         "completion",
     )
-    container = Container(may_write=not only_looks)
+    # A process runs one command, so the container need not be copied into an instance.
+    Container.may_write.override(not only_looks)
     command: Callable[[Request], int] = getattr(
-        container, "run" if request.command == "exec" else request.command
+        Container, "run" if request.command == "exec" else request.command
     )()
     return command

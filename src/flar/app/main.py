@@ -34,7 +34,10 @@ def _run(arguments: list[str]) -> int:
             print(help_text() if request.command == "help" else cli.VERSION)
             return 0
         gc.disable()
-        from flar.app.container import use_case
+        from flar.app.imports import lean
+
+        with lean():
+            from flar.app.container import use_case
 
         command = use_case(request)
         gc.freeze()

@@ -8,7 +8,11 @@ Document = dict[str, Any]
 
 
 def matches(name: str, pattern: str) -> bool:
-    return fnmatchcase(name, pattern) if "*" in pattern else name == pattern
+    start, star, rest = pattern.partition("*")
+    if not star or "*" in rest:
+        return fnmatchcase(name, pattern) if star else name == pattern
+    # Compiling a pattern takes longer than all the rest of loading a profile.
+    return name.startswith(start) and name[len(start) :].endswith(rest)
 
 
 def slots(node: Any, path: str) -> Iterator[tuple[Document, str]]:
@@ -19,7 +23,7 @@ def slots(node: Any, path: str) -> Iterator[tuple[Document, str]]:
             yield from slots(item, rest)
     if not isinstance(node, dict):
         return
-    keys = [key for key in node if fnmatchcase(key, step)] if "*" in step else [step]
+    keys = [key for key in node if matches(key, step)] if "*" in step else [step]
     for key in keys:
         if key in node:
             yield from slots(node[key], rest) if rest else [(node, key)]

@@ -51,6 +51,10 @@ class Layout:
         mount = self._mounts.get(path)
         return mount if mount and mount.kind != "link" else self.above(path)
 
+    def has_below(self, folder: str) -> bool:
+        prefix = f"{folder}/"
+        return any(dest.startswith(prefix) for dest in self._mounts)
+
     def shows(self, path: str) -> bool:
         mount = self.holding(path)
         return mount is not None and mount.shows_host

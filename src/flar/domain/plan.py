@@ -42,6 +42,8 @@ class Part(NamedTuple):
     """The same, but the folders above them can be moved."""
     caches: tuple[Mount, ...] = ()
     """Mounted only where home is still empty."""
+    folders: tuple[tuple[str, str], ...] = ()
+    """Stores, each with the name of a folder that must exist in it."""
     variables: tuple[Variable, ...] = ()
     files: tuple[PrivateFile, ...] = ()
     secrets: tuple[Secret, ...] = ()
@@ -68,6 +70,7 @@ class Plan(NamedTuple):
     cwd: str
     home: str
     mounts: tuple[Mount, ...]
+    folders: tuple[tuple[str, str], ...]
     variables: tuple[Variable, ...]
     files: tuple[PrivateFile, ...]
     secrets: tuple[Secret, ...]
@@ -145,6 +148,7 @@ def make_plan(
         cwd=workspace.spelled,
         home=host.home,
         mounts=layout.ordered(),
+        folders=tuple(folder for part in parts for folder in part.folders),
         variables=tuple(sorted({variable.name: variable for variable in variables}.values())),
         files=tuple(file for part in parts for file in part.files),
         secrets=secrets,
@@ -176,7 +180,12 @@ def _layout(
         if holder and holder.shows_host and holder.dest != path:
             layout.add(fresh("empty", path, f"hides {owner}"))
     for cache in (cache for part in parts for cache in part.caches):
-        if (holder := layout.holding(cache.dest)) and holder.dest == host.home:
+        is_in_the_way = cache.kind == "link" and layout.has_below(cache.dest)
+        if (
+            (holder := layout.holding(cache.dest))
+            and holder.dest == host.home
+            and not is_in_the_way
+        ):
             layout.add(cache)
     for file in (file for part in parts for file in part.files):
         if layout.holding(file.path) is None:

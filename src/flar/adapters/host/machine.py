@@ -18,7 +18,7 @@ from flar.adapters.validation import Validator
 from flar.domain.errors import UsageError
 from flar.domain.mounts import Kind, Layout, Mount, fresh, same
 from flar.domain.paths import from_home, within, within_any
-from flar.domain.plan import Part, network_environ
+from flar.domain.plan import Part, network_environ, private_folder
 from flar.domain.policy import Settings
 from flar.domain.ports import Profiles
 from flar.domain.workspace import Host, Workspace, check_writable
@@ -57,18 +57,24 @@ class HostMachine:
         return [own, *parts]
 
     def caches(self, folder: str, offline: bool) -> Part:
-        """An `offline` run can only read them, so that it leaves nothing behind."""
-        mounts = []
-        for cache in self._known.caches:
-            dest, source = (
-                f"{self._host.home}/{cache.path}",
-                f"{folder}/{cache.path.replace('/', '-')}",
-            )
-            if not offline:
-                mounts.append(Mount("rw", dest, source, "cache, kept for this project"))
-            elif cache.offline and ROOT.entries(source):
-                mounts.append(Mount("ro", dest, source, "this project's downloads"))
-        return Part(caches=tuple(mounts))
+        """An `offline` run can only read them, so that it leaves nothing behind.
+
+        A link costs far less than a mount. `~/.cache` is one all the same: others lie in it.
+        """
+        home, why = self._host.home, "cache, kept for this project"
+        source, dest = f"{folder}/packages", f"{private_folder(home)}/caches"
+        names = {each.path: each.path.strip(".").replace("/", "-") for each in self._known.caches}
+        mounts = [Mount("ro" if offline else "rw", dest, source, why)]
+        if offline:
+            usable = (each.path for each in self._known.caches if each.offline)
+            names = {
+                path: names[path] for path in usable if ROOT.entries(f"{source}/{names[path]}")
+            }
+        else:
+            mounts.append(Mount("rw", f"{home}/.cache", f"{folder}/.cache", why))
+        mounts += [Mount("link", f"{home}/{path}", f"{dest}/{n}", why) for path, n in names.items()]
+        folders = () if offline else tuple((source, name) for name in names.values())
+        return Part(caches=tuple(mounts) if names else (), folders=folders)
 
     def _authorities(self, view: View, workspace: Workspace, others: Sequence[Part]) -> Part:
         environ = network_environ(self._host, others)

@@ -11,10 +11,10 @@ from flar.adapters import libc
 from flar.adapters.host.programs import for_the_host
 from flar.adapters.safefs import Tree
 from flar.adapters.sandbox.mountpoints import MountPoints
-from flar.adapters.sandbox.namespaces import Namespace, lock_inside, reap_helpers
+from flar.adapters.sandbox.namespaces import Namespace, lock_inside
 from flar.adapters.sandbox.procfs import state_and_parent
 from flar.adapters.sandbox.sentry import Sentry, end_sandbox
-from flar.adapters.sandbox.services import Services, furnish, listen_on_host
+from flar.adapters.sandbox.services import Services, furnish, inner_sockets, listen_on_host
 from flar.adapters.sandbox.signals import SignalRelay
 from flar.adapters.sandbox.spawning import Spawned
 from flar.domain.connections import Ledger
@@ -50,16 +50,19 @@ class Bubblewrap:
         spawned = Spawned(
             bwrap, plan, mount_points.links_made, relay.relayed, not relay.has_terminal
         )
+        inner = inner_sockets(plan)
         agent = spawned.await_agent()
         log.info("sandbox stands; the agent is process %d", agent)
         with ExitStack() as stack:
             try:
                 init = libc.pidfd_open(state_and_parent(agent)[1])
                 stack.callback(end_sandbox, init)
+                if inner:
+                    inner.join(agent)
                 root = Tree.at(f"/proc/{agent}/root")
                 mount_points.verify(root)
                 ended = libc.pidfd_open(spawned.monitor)
-                services = furnish(self._host, plan, on_host, agent, root, ended, loan, ledger)
+                services = furnish(self._host, plan, on_host, inner, root, ended, loan, ledger)
                 relock = partial(lock_inside, Namespace(agent, "mnt"), root)
                 agent_pidfd = libc.pidfd_open(agent)
             except OSError as error:
@@ -69,7 +72,7 @@ class Bubblewrap:
                 ) from None
             settle = loan.settle if loan else lambda: None
             unwanted = [spawned.door.fileno(), *services.doors]
-            unwanted += [services.inner.channel.fileno()] if services.inner else []
+            unwanted += [inner.channel.fileno()] if inner and plan.published else []
             sentry = Sentry(init, watch, relock, settle, unwanted)
             stack.callback(relay.take_terminal_back)
             stack.callback(sentry.wait)
@@ -78,8 +81,9 @@ class Bubblewrap:
             stack.callback(end_sandbox, init)
             relay.start(agent, agent_pidfd)
             spawned.let_go()
-            reap_helpers()
             if not services.is_over(_TRIO_DELAY_SECONDS):
+                if inner and not plan.published:
+                    inner.reap()
                 self._serve(services)
             status = os.waitstatus_to_exitcode(os.waitpid(spawned.monitor, 0)[1])
         log.info("the agent ended with status %d", status)

@@ -16,6 +16,11 @@ class MountPoints:
     def __init__(self, plan: Plan) -> None:
         self.links_made: set[str] = set()
         self._expected: list[tuple[Mount, os.stat_result | None]] = []
+        for store, name in plan.folders:
+            if ROOT.kind(f"{store}/{name}") != "dir":
+                with ROOT.sub(store, create=True) as tree:
+                    tree.clear(name, "dir")
+                    tree.make_folder(name)
         layout = Layout(plan.mounts)
         for mount in plan.mounts:
             above = layout.above(mount.dest)

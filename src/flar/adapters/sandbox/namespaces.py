@@ -4,8 +4,7 @@ import errno
 import fcntl
 import os
 import socket
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 
 from flar.adapters import libc
 from flar.adapters.safefs import Tree
@@ -14,86 +13,66 @@ NS_GET_USERNS = 0xB701
 MS_RDONLY, MS_REMOUNT, MS_BIND = 1, 32, 4096
 IP_FREEBIND = 15
 _BACKLOG = 4096
-_FDS_PER_MESSAGE = 200
-
-
-# Tearing a forked Python down takes a millisecond that the agent need not wait for.
-_ENDING: list[int] = []
-
-
-def reap_helpers() -> None:
-    while _ENDING:
-        with suppress(ChildProcessError):
-            os.waitpid(_ENDING.pop(), 0)
 
 
 class Namespace:
     def __init__(self, pid: int, kind: str) -> None:
         self._fd = os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY | os.O_CLOEXEC)
 
-    def run(self, work: Callable[[], list[int]]) -> list[int]:
-        """The descriptors that `work` returns, having run with all rights over this namespace."""
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with ours:
-            with theirs:
-                child = os.fork()
-                if child == 0:
-                    self._serve(work, theirs)
-            fds: list[int] = []
-            while True:
-                message, received, _, _ = socket.recv_fds(ours, 1024, _FDS_PER_MESSAGE)
-                fds += received
-                if message != b"more":
-                    break
-        reap_helpers()
-        _ENDING.append(child)
-        for fd in fds:
-            os.set_inheritable(fd, False)
-        if message != b"done":
-            raise OSError(errno.EPERM, message.decode(errors="replace"))
-        return fds
+    def run(self, work: Callable[[], None]) -> bool:
+        """Whether `work` ended well, in a child with all rights over this namespace."""
+        if (child := os.fork()) == 0:
+            try:
+                self.enter()
+                work()
+                os._exit(0)
+            finally:
+                os._exit(1)
+        return os.waitpid(child, 0)[1] == 0
 
     def enter(self) -> None:
         # bubblewrap may nest a second user namespace; the rights are in the one that owns this.
         libc.call("setns", fcntl.ioctl(self._fd, NS_GET_USERNS), 0)
         libc.call("setns", self._fd, 0)
 
-    def _serve(self, work: Callable[[], list[int]], channel: socket.socket) -> None:
-        try:
-            self.enter()
-            fds = work()
-            for start in range(0, len(fds), _FDS_PER_MESSAGE):
-                socket.send_fds(channel, [b"more"], fds[start : start + _FDS_PER_MESSAGE])
-            channel.send(b"done")
-        except OSError as error:
-            channel.send(str(error.strerror).encode())
-        finally:
-            os._exit(0)
-
 
 class InnerSockets:
-    """New sockets in the sandbox's network, from a child that ends with flar."""
+    """New sockets in the sandbox's network, from a child that ends when this is closed.
 
-    def __init__(self, pid: int) -> None:
-        network = Namespace(pid, "net")
+    Create it while bubblewrap is at work: the fork then costs no time.
+    """
+
+    def __init__(self) -> None:
         self.channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            if os.fork() == 0:
+            self._child = os.fork()
+            if self._child == 0:
                 try:
-                    network.enter()
                     os.closerange(0, theirs.fileno())
                     os.closerange(theirs.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+                    Namespace(int(theirs.recv(16)), "net").enter()
                     while family := theirs.recv(1):
                         self._make(family[0], theirs)
                 finally:
                     os._exit(0)
 
+    def join(self, pid: int) -> None:
+        self.channel.send(b"%d" % pid)
+
     def new(self, family: int) -> socket.socket:
         self.channel.send(bytes([family]))
-        fds = socket.recv_fds(self.channel, 1, 1, socket.MSG_CMSG_CLOEXEC)[1]
+        answer, fds, _, _ = socket.recv_fds(self.channel, 1, 1)
         if not fds:
-            raise OSError(errno.EAFNOSUPPORT, "no such socket inside")
+            number = errno.EAFNOSUPPORT if answer else errno.EPERM
+            raise OSError(number, os.strerror(number))
+        os.set_inheritable(fds[0], False)
         return socket.socket(fileno=fds[0])
+
+    def close(self) -> None:
+        self.channel.close()
+
+    def reap(self) -> None:
+        os.waitpid(self._child, 0)
 
     def _make(self, family: int, channel: socket.socket) -> None:
         try:
@@ -103,12 +82,14 @@ class InnerSockets:
             channel.send(b".")
 
 
-def on_loopback(port: int) -> list[socket.socket]:
+def on_loopback(
+    port: int, new: Callable[[int], socket.socket] = socket.socket
+) -> list[socket.socket]:
     """Listeners on both loopback addresses. In a new namespace these may not be up yet."""
     listeners = []
     for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
         try:
-            made = socket.socket(family)
+            made = new(family)
             made.setsockopt(socket.SOL_IP, IP_FREEBIND, 1)
             made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             made.bind((address, port))
@@ -121,20 +102,11 @@ def on_loopback(port: int) -> list[socket.socket]:
     return listeners
 
 
-def listen_inside(pid: int, ports: Sequence[int]) -> list[socket.socket]:
-    """Early connections wait in the backlog."""
-
-    def work() -> list[int]:
-        return [listener.detach() for port in ports for listener in on_loopback(port)]
-
-    return [socket.socket(fileno=fd) for fd in Namespace(pid, "net").run(work)] if ports else []
-
-
 def lock_inside(mounts: Namespace, root: Tree, path: str, hide: bool) -> bool:
     """Make `path` read-only, or hide it, in a running sandbox, after the host has replaced it."""
     folder, name = os.path.split(os.fsencode(path))
 
-    def work() -> list[int]:
+    def work() -> None:
         with root.sub(os.fsdecode(folder)) as parent:
             os.fchdir(parent.fd)
         if hide and os.path.isdir(name):
@@ -144,10 +116,10 @@ def lock_inside(mounts: Namespace, root: Tree, path: str, hide: bool) -> bool:
         # The flags that the host's mount has are locked, and must be repeated.
         inherited = os.statvfs(name).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
         libc.call("mount", None, name, None, MS_REMOUNT | MS_BIND | MS_RDONLY | inherited, None)
-        return []
 
     try:
-        mounts.run(work)
+        if not mounts.run(work):
+            return False
         handle = root.handle(path)
     except OSError:
         return False

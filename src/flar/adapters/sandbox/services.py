@@ -6,7 +6,7 @@ import socket
 from typing import NamedTuple
 
 from flar.adapters.safefs import Tree, by_descriptor
-from flar.adapters.sandbox.namespaces import InnerSockets, listen_inside, on_loopback
+from flar.adapters.sandbox.namespaces import InnerSockets, on_loopback
 from flar.adapters.sandbox.sentry import readable
 from flar.domain.connections import Ledger
 from flar.domain.errors import SandboxError
@@ -63,11 +63,16 @@ def listen_on_host(plan: Plan) -> tuple[Plan, OnHost]:
     return plan, OnHost([proxy], published)
 
 
+def inner_sockets(plan: Plan) -> InnerSockets | None:
+    has_doors = plan.proxy_port or plan.routes.egress.ports or plan.published
+    return InnerSockets() if has_doors and plan.network != "host" else None
+
+
 def furnish(
     host: Host,
     plan: Plan,
     on_host: OnHost,
-    agent: int,
+    inner: InnerSockets | None,
     root: Tree,
     ended: int,
     loan: Loan | None,
@@ -90,7 +95,11 @@ def furnish(
             bus = socket.socket(socket.AF_UNIX)
             bus.bind(f"{by_descriptor(private.fd)}/{name}")
             bus.listen()
-    ports = [*plan.routes.egress.ports, *([plan.proxy_port] if plan.proxy_port else [])]
-    listeners = on_host.proxy or listen_inside(agent, ports)
-    inner = InnerSockets(agent) if on_host.published else None
+    listeners = list(on_host.proxy)
+    if inner:
+        # Early connections wait in the backlog.
+        for port in (*plan.routes.egress.ports, *filter(None, [plan.proxy_port])):
+            listeners += on_loopback(port, inner.new)
+        if not plan.published:
+            inner.close()
     return Services(host, plan, listeners, on_host.published, inner, bus, ended, loan, ledger)

@@ -4,12 +4,12 @@ import fcntl
 import os
 import signal
 import socket
+import stat
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
 
 from flar.adapters import libc
-from flar.adapters.safefs import ROOT
 from flar.adapters.sandbox import arguments, seccomp
 from flar.domain.errors import NoSandboxError
 from flar.domain.plan import Plan
@@ -50,10 +50,10 @@ class Spawned:
         handed[_OPTIONS] = -1
 
         def hand_over(path: str) -> int | None:
-            content = ROOT.read_or_none(path, _MAX_COPY) if path else b""
-            if content is None or os.access(path, os.X_OK):
+            fd = _small_file(path) if path else libc.memfd(b"")
+            if fd is None:
                 return None
-            handed[number := max(handed) + 1] = libc.memfd(content)
+            handed[number := max(handed) + 1] = fd
             return number
 
         # Options go by descriptor, so that no variable's value shows in a command line.
@@ -86,6 +86,18 @@ class Spawned:
     def let_go(self) -> None:
         with self.door, suppress(ConnectionError):
             self.door.send(b"\n")
+
+
+def _small_file(path: str) -> int | None:
+    with suppress(OSError):
+        status = os.stat(path)
+        if (
+            stat.S_ISREG(status.st_mode)
+            and status.st_size <= _MAX_COPY
+            and not status.st_mode & 0o111
+        ):
+            return os.open(path, os.O_RDONLY | os.O_CLOEXEC)
+    return None
 
 
 def _spawn(command: list[str], handed: dict[int, int]) -> int:
