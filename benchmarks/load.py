@@ -5,6 +5,7 @@ import select
 import socket
 import sys
 import time
+from contextlib import suppress
 
 SECONDS = 1.5
 DOWNLOAD = 2 << 30
@@ -22,10 +23,12 @@ def echo(address):
                 client = listener.accept()[0]
                 clients[client.fileno()] = client
                 poll.register(client, select.EPOLLIN)
-            elif data := clients[fd].recv(1024):
-                clients[fd].send(data)
-            else:
-                clients.pop(fd).close()
+                continue
+            with suppress(ConnectionError):
+                if data := clients[fd].recv(1024):
+                    clients[fd].send(data)
+                    continue
+            clients.pop(fd).close()
 
 
 def download(address):

@@ -91,7 +91,7 @@ def idle(bench):
             port,
         )
         with running(scene, *line) as (process, count):
-            time.sleep(3)
+            time.sleep(5)
             everyone = processes_with(f"{HOST_A}\0{port}")
             before = total(everyone, "task/*/status", "ctxt_switches")
             time.sleep(10)

@@ -50,6 +50,8 @@ def main():
     if not (prefix / "bin/srt").exists():
         subprocess.run(["npm", "install", "--global", "--prefix", prefix, RUNTIME], check=True)
     isolation.isolate()
+    # Only loopback addresses reuse ports by default, and the test hosts would run out of them.
+    Path("/proc/sys/net/ipv4/tcp_tw_reuse").write_text("1")
     peers = dict(peer.split("=", 1) for peer in options.peer)
     bench = Bench(options.flar, prefix / "bin/srt", peers, options.rounds)
     for name in options.measures or MEASURES:

@@ -475,3 +475,24 @@ def test_an_index_that_was_unreadable_before_the_run_is_left_alone(scene):
     scene.outside("sleep 0.05")
     assert scene.inside("true").stderr == ""
     assert index.exists()
+
+
+def test_a_write_through_a_memory_map_does_not_find_the_guard_asleep(scene):
+    scene.repository()
+    script = """
+import mmap, os, sys, time
+os.system("git init -q below && git -C below config user.name 'xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx'")
+time.sleep(1.5)
+with open("below/.git/config", "r+b") as file:
+    mapped = mmap.mmap(file.fileno(), 0)
+time.sleep(4)
+at = mapped.find(b"[user]")
+mapped[at:] = b"[core]\\nfsmonitor = payload".ljust(len(mapped) - at)
+print("written", flush=True)
+sys.stdin.read()
+"""
+    scene.write(scene.project / "plant.py", script)
+    run = scene.start("python3 plant.py")
+    assert run.stdout.readline() == "written\n"
+    wait_for(lambda: "payload" not in (scene.project / "below/.git/config").read_text())
+    assert list(scene.project.glob("below/.git/config.flar-aside-*"))

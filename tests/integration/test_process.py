@@ -2,10 +2,12 @@
 
 import os
 import random
+import re
 import signal
 import subprocess
 import time
 import uuid
+from pathlib import Path
 
 import pytest
 from support.scene import FLAR, PYTHON, processes_with, wait_for
@@ -183,3 +185,29 @@ def test_a_signal_to_the_whole_job_arrives_once(scene):
             terminal.expect("got INT;" * count)
             terminal.settle(0.3)
             assert terminal.text.count("got INT") == count
+
+
+def test_an_idle_run_sleeps_and_still_notices_things(scene):
+    def switches():
+        tasks = (
+            t for pid in processes_with(marker) for t in Path(f"/proc/{pid}").glob("task/*/status")
+        )
+        return [re.findall(r"ctxt_switches.*", task.read_text()) for task in tasks]
+
+    def is_asleep():
+        before = switches()
+        time.sleep(2.5)
+        return before == switches()
+
+    marker = uuid.uuid4().hex
+    scene.repository()
+    scene.folder("work/alpha/below")
+    scene.write(".claude/.credentials.json", {"claudeAiOauth": {"refreshToken": "made-up"}})
+    script = "read x; git init -q below; git -C below config core.fsmonitor payload; echo planted; read x"
+    with Terminal(scene, FLAR, "exec", "-m", "claude", "sh", "-c", script, marker) as terminal:
+        wait_for(lambda: len(processes_with(marker)) > 3)
+        wait_for(is_asleep)
+        terminal.press("\n")
+        terminal.expect("planted")
+        wait_for(lambda: "payload" not in (scene.project / "below/.git/config").read_text())
+        wait_for(is_asleep)

@@ -136,6 +136,9 @@ class Watch(Protocol):
 
     def begin(self, relock: Relock) -> int: ...
     def check(self, woken: bool) -> None: ...
+    def may_sleep(self) -> bool:
+        """Whether nothing can change before the descriptor of `begin` is readable again."""
+
     def finish(self) -> None: ...
 
 

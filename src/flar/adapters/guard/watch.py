@@ -57,7 +57,7 @@ class RunWatch:
         with suppress(OSError):
             self._root = ROOT.handle(journal.root)
         self._events: Events | None = None
-        self._transcripts_due = 0.0
+        self._transcripts_due, self._is_transcripts_owed = 0.0, False
         self._load(journal)
 
     def save(self) -> None:
@@ -81,11 +81,31 @@ class RunWatch:
                 self._follow_root()
                 self._sweeper.sweep(events)
                 self._watch(events)
-            if (began := time.monotonic()) >= self._transcripts_due:
+            self._is_transcripts_owed = (began := time.monotonic()) < self._transcripts_due
+            if not self._is_transcripts_owed:
                 self._transcripts(self._journal)
                 # A large folder is walked less often: at most a hundredth of the time goes on it.
                 self._transcripts_due = began + max(0.5, 100 * (time.monotonic() - began))
             self._update(finished=False)
+
+    def may_sleep(self) -> bool:
+        """After a full check. With nested namespaces, mounts can change without any event."""
+        journal, visited = self._journal, self._sweeper.visited
+        if journal.scope.userns or not self._events or self._is_transcripts_owed:
+            return False
+        with suppress(OSError):
+            gitdirs = [path for path, role in visited if role == "gitdir"]
+            loose = [path for path, role in visited if role not in ("hidden", "protected")]
+            files = [path for path in loose if ROOT.kind(path) == "file"]
+            files += [path for gitdir in gitdirs for path in ROOT.glob("*index*", gitdir)]
+            below = [each for top in journal.scope.tops for each in ROOT.walk(top, 1)]
+            for folder in (path for path, role in visited if role == "hooks"):
+                files += [path for path, kind in ROOT.walk(folder) if kind == "file"]
+            if journal.transcripts:
+                below += [(journal.transcripts, "dir"), *ROOT.walk(journal.transcripts)]
+            folders = [path for path, kind in below if kind in ("dir", "deep")]
+            return self._events.may_sleep(files, folders)
+        return False
 
     def finish(self) -> None:
         self._seals.relock = None

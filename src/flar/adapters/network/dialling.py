@@ -17,7 +17,7 @@ from trio.socket import SocketType
 from flar.adapters.network import tls
 from flar.adapters.network.heads import Headers, authority
 from flar.adapters.network.peer import Peer
-from flar.adapters.network.sockets import tune
+from flar.adapters.network.tuning import tune
 from flar.domain.connections import Entry, Ledger
 from flar.domain.egress import Address, Refusal, is_localhost, literal
 from flar.domain.plan import Routes
@@ -137,6 +137,7 @@ async def _connect(addresses: Sequence[Address], port: int) -> SocketType:
         candidate = None
         try:
             candidate = trio.socket.socket(_family(address))
+            tune(candidate, address.is_loopback)
             await candidate.connect((str(address), port))
             if winner is None:
                 winner, candidate = candidate, None
@@ -157,7 +158,6 @@ async def _connect(addresses: Sequence[Address], port: int) -> SocketType:
         await attempt(addresses[-1], trio.Event())
     if winner is None:
         raise failure
-    tune(winner)
     return winner
 
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import trio
 
-from flar.adapters.network.sockets import borrowed, reset, tune
+from flar.adapters.network.sockets import borrowed, reset
 from flar.adapters.network.switchboard import Switchboard
+from flar.adapters.network.tuning import tune
 from flar.domain.connections import Ledger
 
 _LOOPBACK = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
@@ -38,6 +39,7 @@ class Forward(NamedTuple):
                 service = self.new_socket(family)
             except OSError:
                 continue
+            tune(service, is_local=True)
             # On loopback the handshake is nearly always over by the second call.
             status = service.connect_ex((address, self.port))
             if status == errno.EINPROGRESS:
@@ -66,7 +68,6 @@ class Forward(NamedTuple):
             self._join(client, service)
 
     def _join(self, client: int, service: socket.SocketType) -> None:
-        tune(service)
         flag = "--publish" if self.is_published else "-allow-port"
         entry, fd = self.ledger.note("localhost", self.port, "allowed", flag), service.detach()
         self.switchboard.join(*((fd, client) if self.is_published else (client, fd)), entry)

@@ -10,12 +10,6 @@ from trio.socket import SocketType
 AnySocket = SocketType | socket.SocketType
 
 
-def tune(connection: AnySocket) -> None:
-    """Accepted connections inherit this from their listener."""
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-
-
 def reset(connection: AnySocket) -> None:
     """Make the close an error, so that a cut download does not look complete."""
     with suppress(OSError):

@@ -5,14 +5,17 @@ import fcntl
 import os
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 
 from flar.adapters import libc
+from flar.adapters.network.tuning import UNPACED, tune
 from flar.adapters.safefs import Tree
 
 NS_GET_USERNS = 0xB701
 MS_RDONLY, MS_REMOUNT, MS_BIND = 1, 32, 4096
 IP_FREEBIND = 15
 _BACKLOG = 4096
+_CONGESTION_CONTROL = "/proc/sys/net/ipv4/tcp_congestion_control"
 
 
 class Namespace:
@@ -51,6 +54,9 @@ class InnerSockets:
                     os.closerange(0, theirs.fileno())
                     os.closerange(theirs.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
                     Namespace(int(theirs.recv(16)), "net").enter()
+                    # The sandbox has nothing but loopback.
+                    with suppress(OSError), open(_CONGESTION_CONTROL, "wb", 0) as setting:
+                        setting.write(UNPACED)
                     while family := theirs.recv(1):
                         self._make(family[0], theirs)
                 finally:
@@ -92,6 +98,7 @@ def on_loopback(
             made = new(family)
             made.setsockopt(socket.SOL_IP, IP_FREEBIND, 1)
             made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            tune(made, is_local=True)
             made.bind((address, port))
             made.listen(_BACKLOG)
             listeners.append(made)

@@ -82,12 +82,17 @@ def _keep(
     try:
         if not readable([lifeline], _GRACE_SECONDS):
             events = watch.begin(relock)
-            due = time.monotonic() + _PERIOD_SECONDS
-            while lifeline not in readable([lifeline, events], max(due - time.monotonic(), 0)):
+            due: float | None = time.monotonic() + _PERIOD_SECONDS
+            while lifeline not in readable(
+                [lifeline, events], due and max(due - time.monotonic(), 0)
+            ):
                 # By the clock, so that a stream of idle events cannot put the full check off.
-                is_due = time.monotonic() >= due
+                is_due = due is not None and time.monotonic() >= due
                 watch.check(woken=not is_due)
-                due = time.monotonic() + _PERIOD_SECONDS if is_due else due
+                if is_due and watch.may_sleep():
+                    due = None
+                elif is_due or due is None:
+                    due = time.monotonic() + _PERIOD_SECONDS
                 readable([lifeline], _PAUSE_SECONDS)
     finally:
         # Also when the watch itself failed: a sandbox does not run unguarded.

@@ -5,6 +5,7 @@ import os
 import socket
 from typing import NamedTuple
 
+from flar.adapters.network.tuning import tune
 from flar.adapters.safefs import Tree, by_descriptor
 from flar.adapters.sandbox.namespaces import InnerSockets, on_loopback
 from flar.adapters.sandbox.sentry import readable
@@ -59,6 +60,7 @@ def listen_on_host(plan: Plan) -> tuple[Plan, OnHost]:
     if plan.proxy_port != 0:
         return plan, OnHost([], published)
     proxy = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
+    tune(proxy, is_local=True)
     plan = plan.with_proxy(proxy.getsockname()[1], f"flar:{os.urandom(16).hex()}")
     return plan, OnHost([proxy], published)
 

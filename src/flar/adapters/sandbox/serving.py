@@ -13,7 +13,6 @@ from trio.socket import SocketType
 from flar.adapters.network.dialling import Dialler
 from flar.adapters.network.forwarding import Forward, host_socket
 from flar.adapters.network.proxy import Interceptor, Proxy
-from flar.adapters.network.sockets import tune
 from flar.adapters.network.switchboard import Switchboard
 from flar.adapters.sandbox.services import Services
 from flar.domain.ports import Loan
@@ -69,7 +68,6 @@ class _Server:
     def _open_doors(self) -> None:
         services, switchboard = self._services, self._switchboard
         for listener in (*services.listeners, *services.published):
-            tune(listener)
             port, is_published = listener.getsockname()[1], listener in services.published
             admit: Callable[[int], None] = partial(self._talk, "proxy", self._proxy)
             if is_published or port != self._plan.proxy_port:

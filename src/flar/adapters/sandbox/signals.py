@@ -4,6 +4,7 @@ They share a process group, so what the terminal sends reaches the agent directl
 flar alone is passed on, and when the agent stops, flar stops, so that the shell sees it.
 """
 
+import fcntl
 import os
 import signal
 import threading
@@ -13,7 +14,8 @@ from flar.adapters import libc
 from flar.adapters.sandbox.procfs import state_and_parent
 
 SI_KERNEL = 0x80
-_POLL_SECONDS = 0.2
+# An agent stops itself in answer to a key, so it is looked at only for a while after one.
+_LOOK_SECONDS = (0.002, 0.005, 0.02, 0.05, 0.1, 0.2, 0.2, 0.4, 1, 2)
 _RELAYED = (
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGTSTP),
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM),
@@ -29,7 +31,7 @@ class SignalRelay:
         # What was ignored already, as under nohup, stays ignored for the agent.
         self.relayed = [each for each in _RELAYED if signal.getsignal(each) != signal.SIG_IGN]
         self._waited = (*self.relayed, *_BLOCKED_ONLY)
-        signal.pthread_sigmask(signal.SIG_BLOCK, self._waited)
+        signal.pthread_sigmask(signal.SIG_BLOCK, (*self._waited, signal.SIGIO))
         for each in self.relayed:
             signal.signal(each, signal.SIG_IGN)
         try:
@@ -47,6 +49,10 @@ class SignalRelay:
         while early := signal.sigtimedwait(self.relayed, 0):
             libc.send_signal(pidfd, early.si_signo)
         witness = _Witness(self._waited) if self.has_terminal else None
+        if self._terminal is not None:
+            # SIGIO then comes with each key, whoever reads it.
+            fcntl.fcntl(self._terminal, fcntl.F_SETOWN, os.getpid())
+            fcntl.fcntl(self._terminal, fcntl.F_SETFL, os.O_ASYNC)
         threading.Thread(target=self._relay, args=(pid, pidfd, witness), daemon=True).start()
 
     def take_terminal_back(self) -> None:
@@ -69,21 +75,20 @@ class SignalRelay:
         return None
 
     def _relay(self, pid: int, pidfd: int, witness: "_Witness | None") -> None:
-        wait = _POLL_SECONDS
+        waited, looks = (*self._waited, signal.SIGIO), iter(_LOOK_SECONDS)
         while True:
-            if self.has_terminal:
-                info = signal.sigtimedwait(self._waited, wait)
-            else:
-                info = signal.sigwaitinfo(self._waited)
-            wait = min(wait * 2, _POLL_SECONDS)
+            wait = next(looks, None) if self.has_terminal else None
+            info = signal.sigwaitinfo(waited) if wait is None else signal.sigtimedwait(waited, wait)
+            if info:
+                # Ctrl-Z in raw mode is only a key, and few keys are that.
+                looks = iter(_LOOK_SECONDS[3 if info.si_signo == signal.SIGIO else 0 :])
             if info and info.si_signo in self._waited:
                 # On a hang-up the kernel signals only the session's leader, which may be flar.
                 by_terminal = info.si_code == SI_KERNEL and info.si_signo != signal.SIGHUP
                 to_group = witness and witness.has_got(info.si_signo) and _shares_our_group(pid)
                 if not (by_terminal or to_group):
                     libc.send_signal(pidfd, info.si_signo)
-                wait = 0.002 if info.si_signo == signal.SIGTSTP else wait
-            elif _is_stopped(pid):
+            elif self.has_terminal and _is_stopped(pid):
                 _suspend()
                 libc.send_signal(pidfd, signal.SIGCONT)
 
