@@ -63,9 +63,7 @@ def timed(scene, *command, before=lambda: None, cwd=None):
     def take():
         before()
         start = time.perf_counter()
-        subprocess.run(
-            line, **options, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=True
-        )
+        subprocess.run(line, **options, stdin=subprocess.DEVNULL, capture_output=True, check=True)
         return (time.perf_counter() - start) * 1000
 
     return take

@@ -1,5 +1,5 @@
 import pytest
-from dependency_injector.providers import Provider
+from dependency_injector.providers import Factory, Provider
 
 from flar.app.container import Container
 
@@ -14,7 +14,8 @@ def test_every_provider_builds(name, monkeypatch, tmp_path):
     annotations = getattr(built.__init__, "__annotations__", {})
     wanted = [kind for key, kind in annotations.items() if key != "return"]
     given = [arg() if isinstance(arg, Provider) else arg for arg in getattr(provider, "args", ())]
-    for kind, value in zip(reversed(wanted), reversed(given), strict=False):
+    given = given[1:] if isinstance(provider, Factory) else given  # That is the command's name.
+    for kind, value in zip(wanted, given, strict=False):
         if getattr(kind, "_is_protocol", False):
             assert all(hasattr(value, member) for member in vars(kind) if member[0] != "_"), kind
         elif isinstance(kind, type):

@@ -13,7 +13,7 @@ def test_a_session_that_loses_an_entry_after_planning_is_left_out_whole(tmp_path
         Session("b", source, ("b.db",), 5, 0),
     )
     plan = SeedPlan((source,), sessions, {}, (), None)
-    with Staging(f"{tmp_path}/staging", None) as staging:
+    with Staging(f"{tmp_path}/staging", None, print) as staging:
         notes = staging.build(Profile("x", "~/.x"), Workspace.at("/p"), plan, lambda _: None)
         staging.publish(f"{tmp_path}/fork")
     assert notes == ["session a could not be read and was left out."]

@@ -9,12 +9,13 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from fnmatch import fnmatchcase
+from itertools import groupby, islice
 from typing import BinaryIO, TypeVar
 
 from flar.adapters import libc
+from flar.domain.documents import matches
 
 T = TypeVar("T")
 
@@ -144,20 +145,24 @@ class Tree:
             names = [
                 name
                 for name, _ in self.entries(base)
-                if fnmatchcase(name, step) and (hidden or not name.startswith("."))
+                if matches(name, step) and (hidden or not name.startswith("."))
             ]
         else:
             names = [step] if rest or self.stat(_join(base, step)) else []
-        for name in names:
-            yield from self.glob(rest, _join(base, name)) if rest else [_join(base, name)]
+        paths = [_join(base, name) for name in names]
+        yield from (found for path in paths for found in self.glob(rest, path)) if rest else paths
 
-    def walk(self, path: str, depth: int = MAX_DEPTH) -> Iterator[tuple[str, str]]:
+    def walk(
+        self, path: str, depth: int = MAX_DEPTH, files: bool = True
+    ) -> Iterator[tuple[str, str]]:
         """(path, kind) for all below a folder, parents first. Folders at `depth` are `deep`."""
         for name, kind in self.entries(path):
+            if kind == "file" and not files:
+                continue
             child = _join(path, name)
             yield child, "deep" if kind == "dir" and depth <= 1 else kind
             if kind == "dir" and depth > 1:
-                yield from self.walk(child, depth - 1)
+                yield from self.walk(child, depth - 1, files)
 
     def disk_usage(self, path: str, depth: int = MAX_DEPTH) -> int:
         """The bytes that the files below a folder take."""
@@ -183,6 +188,36 @@ class Tree:
             return os.read(fd, size)
         finally:
             os.close(fd)
+
+    def starts(self, paths: Iterable[str], size: int) -> Iterator[bytes]:
+        """`peek` for thousands of files. Nothing for one that cannot be read."""
+        for folder, group in groupby(paths, lambda path: path.rpartition("/")[0]):
+            names = [path.rpartition("/")[2] for path in group]
+            try:
+                fd = self._descend(_names(folder), create=False)
+            except OSError:
+                yield from [b""] * len(names)
+                continue
+            try:
+                files = {name for name, kind in _scan(fd, folder) if kind == "file"}
+                found = [_start(fd, name, size) if name in files else b"" for name in names]
+            except OSError:
+                found = [b""] * len(names)
+            finally:
+                os.close(fd)
+            yield from found
+
+    def sizes(self, path: str) -> dict[str, int]:
+        """Of each entry in a folder."""
+        with suppress(OSError), self.sub(path) as folder:
+            fd = os.open(by_descriptor(folder.fd), os.O_RDONLY | os.O_CLOEXEC)
+            try:
+                with os.scandir(fd) as entries:
+                    bounded = islice(entries, MAX_ENTRIES)
+                    return {each.name: each.stat(follow_symlinks=False).st_size for each in bounded}
+            finally:
+                os.close(fd)
+        return {}
 
     def read(self, path: str, limit: int) -> bytes:
         with self.open(path) as file:
@@ -440,14 +475,28 @@ def _scan(fd: int, path: str) -> list[tuple[str, str]]:
     found = []
     with os.scandir(by_descriptor(fd)) as entries:
         for entry in entries:
-            if entry.is_symlink():
-                kind = "link"
+            if entry.is_file(follow_symlinks=False):
+                kind = "file"
             else:
-                kind = "dir" if entry.is_dir() else "file" if entry.is_file() else "other"
+                kind = "link" if entry.is_symlink() else "dir" if entry.is_dir() else "other"
             found.append((entry.name, kind))
             if len(found) > MAX_ENTRIES:
                 raise TooLargeError(path)
     return sorted(found)
+
+
+def _start(folder: int, name: str, size: int) -> bytes:
+    """Of what was just listed as a file. If a FIFO has taken its place since, `pread` fails."""
+    try:
+        fd = os.open(
+            name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_CLOEXEC, dir_fd=folder
+        )
+        try:
+            return os.pread(fd, size, 0)
+        finally:
+            os.close(fd)
+    except OSError:
+        return b""
 
 
 def _names(path: str) -> list[str]:

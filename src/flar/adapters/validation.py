@@ -10,7 +10,8 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, TypeVar, cast
 
 from flar import __version__
 from flar.adapters.safefs import Tree
@@ -20,12 +21,20 @@ from flar.domain.workspace import CACHE
 T = TypeVar("T")
 
 
+@cache
+def _adapter(shape: Any) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(shape)
+
+
 def validate(shape: type[T], text: str | bytes) -> T:
     """Raises ValueError, naming the key, unless the JSON `text` has the given shape."""
-    from pydantic import TypeAdapter, ValidationError
+    from pydantic import ValidationError
 
     try:
-        return TypeAdapter(shape).validate_json(text, strict=True)
+        record: T = _adapter(cast(Any, shape)).validate_json(text, strict=True)
+        return record
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))

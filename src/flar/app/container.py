@@ -7,7 +7,7 @@ SQLAlchemy, jeepney and trio each take longer to load than the sandbox takes to 
 import logging
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dependency_injector import containers, providers
 
@@ -24,16 +24,18 @@ from flar.adapters.host.logs import StoredLogs
 from flar.adapters.host.machine import HostMachine
 from flar.adapters.host.workspaces import HostWorkspaces
 from flar.adapters.sandbox.bubblewrap import Bubblewrap
-from flar.adapters.sandbox.services import Services
 from flar.adapters.validation import Validator
 from flar.app.cli import Request
-from flar.app.imports import Abandoned, abandoned_if
+from flar.app.imports import Abandoned, abandoned_if, lean
 from flar.app.launcher import Launcher
 from flar.app.opening import Opener
 from flar.app.seeder import Seeder
 from flar.app.terminal import StandardTerminal, printable
 from flar.domain.ports import Decoys, History, Keyring
 from flar.domain.workspace import Host
+
+if TYPE_CHECKING:
+    from flar.adapters.sandbox.services import Services
 
 
 def _keyring(host: Host) -> Keyring:
@@ -45,7 +47,12 @@ def _keyring(host: Host) -> Keyring:
 def _history(host: Host, stores: FolderStores) -> History:
     from flar.adapters.history.forking import HistoryForks
 
-    return HistoryForks(host, stores)
+    return HistoryForks(host, stores, _load_databases)
+
+
+def _load_databases() -> None:
+    with lean():
+        import_module("flar.adapters.history.sqlite")
 
 
 def _decoys(host: Host) -> Decoys:
@@ -54,7 +61,7 @@ def _decoys(host: Host) -> Decoys:
     return PlantedDecoys(host)
 
 
-def _serve(services: Services) -> None:
+def _serve(services: "Services") -> None:
     try:
         with abandoned_if(services.is_over):
             from flar.adapters.sandbox.serving import serve

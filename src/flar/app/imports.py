@@ -11,7 +11,7 @@ _UNUSED = {
     "asyncio": ("Future", "ensure_future", "gather"),
     "configparser": ("ConfigParser",),
     "pkgutil": ("walk_packages",),
-    **dict.fromkeys(("traceback", "tokenize", "locale"), ()),
+    **dict.fromkeys(("traceback", "tokenize", "locale", "importlib.metadata"), ()),
 }
 
 
@@ -20,7 +20,7 @@ class Abandoned(BaseException):
 
 
 def lean() -> AbstractContextManager[object]:
-    """For loading the container: without what its libraries import for features not in use."""
+    """Without what libraries import for features that flar does not use."""
     stack = ExitStack()
     # Without OpenSSL, hashlib takes Python's own SHA-256.
     stack.enter_context(_unimportable("pydantic", "pydantic_settings", "yaml", "_hashlib"))

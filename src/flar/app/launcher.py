@@ -97,21 +97,21 @@ class Launcher:
 
     def _run(self, launch: Launch, planned: _Planned) -> int:
         plan, workspace, loan = planned.plan, launch.opened.workspace, planned.loan
-        ledger = Ledger(plan.network, time.time, partial(self._logs.keep, workspace))
-        with planned.guarded.watching() as watch:
-            status = self._sandbox.run(plan, workspace, watch, loan, ledger)
         # A gate has no network, so the log stays that of the run whose work it checks.
-        if not launch.is_gate:
-            for port in dict.fromkeys(loan.closed_ports) if loan and status else ():
-                reason = "a base URL of the agent's is on this machine"
-                ledger.note("localhost", port, "blocked", reason, f"-allow-port {port}")
-            for line in (*(loan.losses if loan else ()), *render.blocked(ledger.save())):
-                self._terminal.say(line)
+        keep = None if launch.is_gate else partial(self._logs.keep, workspace)
+        ledger = Ledger(plan.network, time.time, keep)
+        status = self._sandbox.run(plan, workspace, planned.guarded, loan, ledger)
+        for port in dict.fromkeys(loan.closed_ports) if loan and status else ():
+            reason = "a base URL of the agent's is on this machine"
+            ledger.note("localhost", port, "blocked", reason, f"-allow-port {port}")
+        for line in (*(loan.losses if loan else ()), *render.blocked(ledger.save())):
+            self._terminal.say(line)
         return status
 
     def _plan(self, launch: Launch) -> _Planned:
         host, profile, live = self._host, launch.profile, not launch.dry_run
         workspace, policy, _ = launch.opened
+        self._machine.think_ahead(workspace)
         parts = [self._machine.caches(self._stores.of(None, workspace).caches, launch.is_gate)]
         loan, how, shared = None, None, ""
         if profile:

@@ -40,7 +40,10 @@ def _run(arguments: list[str]) -> int:
             from flar.app.container import use_case
 
         command = use_case(request)
+        # pydantic would otherwise search every installed package for plugins.
+        os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
         gc.freeze()
+        gc.set_threshold(50_000)
         gc.enable()
         return command(request)
     except FlarError as error:

@@ -31,9 +31,10 @@ class Seeder:
 
         def fork() -> None:
             history = self._history()
-            plan = history.plan(profile, workspace, how, detailed)
-            with self._progress(profile, plan) as advance:
-                notes = history.fork(profile, workspace, plan, advance)
+            with history.ready(profile):
+                plan = history.plan(profile, workspace, how, detailed)
+                with self._progress(profile, plan) as advance:
+                    notes = history.fork(profile, workspace, plan, advance)
             for note in notes:
                 self._terminal.say(note)
             self.done = plan

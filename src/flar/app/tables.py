@@ -1,8 +1,10 @@
 """Reports as tables for people. Every cell is plain text, never markup."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from functools import cache
 
 from rich.console import Console
 from rich.filesize import decimal
@@ -66,9 +68,9 @@ def status(report: StatusReport, with_projects: bool) -> None:
                 store.path if store.size else "-",
             )
         )
-    for cache in report.caches:
-        row = ("(caches)", *"----", decimal(cache.size), cache.path)
-        rows[cache.project + (" (gone)" if cache.gone else "")].append(row)
+    for each in report.caches:
+        row = ("(caches)", *"----", decimal(each.size), each.path)
+        rows[each.project + (" (gone)" if each.gone else "")].append(row)
     for project, stores in sorted(rows.items()):
         _line(project)
         _table(("Agent", "State", "Seeded", "Sessions", "Newer on host", "Size", "Path"), stores)
@@ -129,6 +131,11 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         )
     for row in rows:
         table.add_row(*(Text(printable(cell), _COLOURS.get(cell, "")) for cell in row))
-    console = Console()
     if table.rows:
-        (console if console.is_terminal else Console(width=10_000)).print(table)
+        _console().print(table)
+
+
+@cache
+def _console() -> Console:
+    width = None if sys.stdout.isatty() else 10_000
+    return Console(width=width, emoji=False, markup=False, highlight=False)

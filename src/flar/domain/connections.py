@@ -58,7 +58,7 @@ class Ledger:
         self,
         network: str,
         clock: Callable[[], float],
-        keep: Callable[[RunLog], None] = lambda _: None,
+        keep: Callable[[RunLog], None] | None = None,
     ) -> None:
         self._network, self._clock, self._started, self._keep = network, clock, clock(), keep
         self.on_note: Callable[[str, int, Verdict, str], None] = lambda *_: None
@@ -81,5 +81,6 @@ class Ledger:
         hosts = (entry.fixed() for sums in self._sums.values() for entry in sums.values())
         latest = (entry.fixed() for entries in self._latest.values() for entry in entries)
         log = RunLog(self._started, self._network, tuple(sorted(hosts)), tuple(sorted(latest)))
-        self._keep(log)
+        if self._keep:
+            self._keep(log)
         return log

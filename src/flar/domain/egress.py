@@ -2,11 +2,14 @@
 
 import re
 from functools import cache, lru_cache
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-Address = IPv4Address | IPv6Address
-Range = IPv4Network | IPv6Network
+# ipaddress is imported where it is used: a launch without rules does not need it.
+if TYPE_CHECKING:
+    from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+
+Address: TypeAlias = "IPv4Address | IPv6Address"
+Range: TypeAlias = "IPv4Network | IPv6Network"
 
 # The IANA special-purpose registries. `ipaddress.is_global` differs between Python releases.
 _NOT_GLOBAL = """
@@ -24,7 +27,7 @@ _NAME = r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}"
 class Rule(NamedTuple):
     name: str
     """An exact name or `*.name`; empty for an address or a range."""
-    addresses: Range | None
+    addresses: "Range | None"
     port: int | None
 
     def covers_name(self, name: str, port: int) -> bool:
@@ -46,7 +49,9 @@ def normal_name(host: str) -> str:
 
 
 @lru_cache(1024)
-def literal(host: str) -> Address | None:
+def literal(host: str) -> "Address | None":
+    from ipaddress import IPv6Address, ip_address
+
     try:
         address = ip_address(host)
     except ValueError:
@@ -57,6 +62,8 @@ def literal(host: str) -> Address | None:
 
 
 def parse_rule(text: str) -> Rule:
+    from ipaddress import ip_network
+
     found = re.fullmatch(r"(?:\[(.+)\]|([^:]+))(?::([0-9]{1,5}))?", text)
     host, port = (found[1] or found[2], found[3]) if found else (text, None)
     try:
@@ -86,10 +93,15 @@ def is_localhost(name: str) -> bool:
 
 @cache
 def _not_global() -> list[Range]:
+    from ipaddress import ip_network
+
     return [ip_network(text) for text in (*_NOT_GLOBAL.split(), _CLOUD_METADATA)]
 
 
+@lru_cache(1024)
 def is_global(address: Address) -> bool:
+    from ipaddress import IPv4Address, IPv6Address
+
     if isinstance(address, IPv6Address):
         if int(address) >> 32 == _NAT64_PREFIX or address.ipv4_mapped:
             return is_global(IPv4Address(int(address) & 0xFFFFFFFF))

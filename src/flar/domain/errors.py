@@ -31,3 +31,7 @@ class KeyringError(Exception):
 
 class NoSuchItemError(KeyringError):
     pass
+
+
+class UnusableError(ValueError):
+    """A database is corrupt, or not of a shape that flar knows."""

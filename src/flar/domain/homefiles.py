@@ -6,7 +6,7 @@ from typing import Any
 from flar.domain import documents, upstream
 from flar.domain.agent import HomeFile, Listed
 from flar.domain.documents import Document
-from flar.domain.paths import absolute, within, within_any
+from flar.domain.paths import absolute, parents
 from flar.domain.workspace import Workspace
 
 _NETWORK = (*upstream.VARIABLES, "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
@@ -24,15 +24,17 @@ def scoped(
 
     Agents key folder trust by the git root, so of a folder above the project that answer stays.
     """
-    document = documents.pick(document, file.only) if file.only else document
     documents.drop(document, file.drop)
+
+    ours = tuple(f"{folder}/" for folder in (*workspace.names, *own_folders))
+    above = {folder for name in workspace.names for folder in (name, *parents(name))}
 
     def is_ours(path: str) -> bool:
         path = absolute(path, workspace.start, "/~")
-        return path == workspace.repository or within_any(path, (*workspace.names, *own_folders))
+        return path == workspace.repository or f"{path}/".startswith(ours)
 
     def is_above(path: str) -> bool:
-        return any(within(name, path) for name in workspace.names)
+        return path.startswith("/") and (path.rstrip("/") or "/") in above
 
     def stays(item: Any) -> bool:
         path = item.get("projectPath", item.get("path", ".")) if isinstance(item, dict) else item
@@ -55,7 +57,7 @@ def scoped(
                     for folder, entry in table[key].items()
                     if is_ours(folder) or is_above(folder)
                 }
-    return document
+    return documents.pick(document, file.only) if file.only else document
 
 
 def keep_listed(document: Document, listed: Listed, lists: list[Any]) -> None:

@@ -49,6 +49,7 @@ class Machine(Protocol):
     def parts(
         self, workspace: Workspace, policy: Settings, others: Sequence[Part]
     ) -> list[Part]: ...
+    def think_ahead(self, workspace: Workspace) -> None: ...
     def caches(self, folder: str, offline: bool) -> Part: ...
     def private_folders(self) -> Mapping[str, str]: ...
 
@@ -86,6 +87,9 @@ class Sharing(Protocol):
 
 
 class History(Protocol):
+    def ready(self, profile: Profile) -> AbstractContextManager[None]:
+        """Held around a `plan` and its `fork`."""
+
     def plan(
         self, profile: Profile, workspace: Workspace, how: Transcripts | None, detailed: bool
     ) -> SeedPlan: ...
@@ -160,7 +164,7 @@ class Sandbox(Protocol):
         """The path of bubblewrap. Raises SandboxError if there is none."""
 
     def run(
-        self, plan: Plan, workspace: Workspace, watch: Watch, loan: Loan | None, ledger: Ledger
+        self, plan: Plan, workspace: Workspace, guarded: Guarded, loan: Loan | None, ledger: Ledger
     ) -> int: ...
     def run_bare(self, command: Sequence[str], workspace: Workspace) -> int: ...
 

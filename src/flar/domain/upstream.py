@@ -4,7 +4,6 @@ import re
 from binascii import b2a_base64
 from collections.abc import Mapping
 from contextlib import suppress
-from ipaddress import ip_network
 from typing import NamedTuple
 
 from flar.domain.egress import is_localhost, literal, normal_name
@@ -79,6 +78,8 @@ def _gateway(variable: str, url: str) -> Gateway | None:
 
 def _excepts(entry: str, name: str, port: int) -> bool:
     """One entry of `NO_PROXY`: `*`, a domain with all below it, an address or a range."""
+    from ipaddress import ip_network
+
     entry = entry if literal(entry) else entry.removesuffix(f":{port}").strip("[]")
     with suppress(ValueError):
         addresses, address = ip_network(entry, strict=False), literal(name)

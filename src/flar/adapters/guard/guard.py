@@ -8,10 +8,10 @@ from contextlib import contextmanager
 
 from flar.adapters.guard import autoruns, packages
 from flar.adapters.guard.indexes import Indexes
+from flar.adapters.guard.journal import Journal
 from flar.adapters.guard.layout import Role, Scope, Walk, is_worktree_elsewhere
 from flar.adapters.guard.marks import Mark, mark
 from flar.adapters.guard.seals import Seals
-from flar.adapters.guard.watch import Journal, RunWatch
 from flar.adapters.history.store import FolderStores
 from flar.adapters.host.checkouts import pointer_target
 from flar.adapters.host.git import Git, Gits
@@ -24,7 +24,7 @@ from flar.domain.mounts import Mount, same
 from flar.domain.paths import within, within_any
 from flar.domain.plan import Part
 from flar.domain.policy import Settings
-from flar.domain.ports import Profiles
+from flar.domain.ports import Profiles, Watch
 from flar.domain.workspace import Host, Workspace, check_writable
 
 _MOUNTED = ("config", "hooks", "script", "gitfile", "commondir")
@@ -103,7 +103,7 @@ class GitGuard:
                 if journal and not journal.finished:
                     # git replaces a config often, and it may have got its inode number back.
                     seals = Seals((m for m in journal.mounted_marks() if m.role != "config"), True)
-                    RunWatch(folder, journal, git, Indexes(git), seals).finish()
+                    _watch(folder, journal, git, Indexes(git), seals).finish()
                     journal = _load(folder)
                 if journal:
                     findings += journal.findings
@@ -145,17 +145,23 @@ class Surveyed:
     def __init__(self, part: Part, runs: str, journal: Journal, git: Git, indexes: Indexes) -> None:
         self.part, self._runs = part, runs
         self._journal, self._git, self._indexes = journal, git, indexes
+        self._seals = Seals(journal.mounted_marks(), journal.scope.userns)
 
     @contextmanager
-    def watching(self) -> Iterator[RunWatch]:
+    def watching(self) -> Iterator[Watch]:
         folder = f"{self._runs}/{os.urandom(8).hex()}"
         ROOT.make_folder(folder)
         with _claimed(folder, wait=True):
-            journal = self._journal
-            seals = Seals(journal.mounted_marks(), journal.scope.userns)
-            watch = RunWatch(folder, journal, self._git, self._indexes, seals)
-            watch.save()
-            yield watch
+            yield _watch(folder, self._journal, self._git, self._indexes, self._seals)
+
+
+def _watch(folder: str, journal: Journal, git: Git, indexes: Indexes, seals: Seals) -> Watch:
+    # A launch gets here while bubblewrap is at work, so the import costs no time.
+    from flar.adapters.guard.watch import RunWatch
+
+    watch = RunWatch(folder, journal, git, indexes, seals)
+    watch.save()
+    return watch
 
 
 def _is_stale(gitdir: str) -> bool:

@@ -8,7 +8,7 @@ from flar.domain.autorun import Finding
 
 
 def disarm_links(folder: str, since_ns: int) -> Iterator[Finding]:
-    for path, kind in list(ROOT.walk(folder)):
+    for path, kind in list(ROOT.walk(folder, files=False)):
         status = (
             ROOT.stat(path) if kind not in ("file", "dir") and ASIDE not in path[-25:] else None
         )

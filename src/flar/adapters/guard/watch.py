@@ -1,17 +1,15 @@
-"""The guard's work during one run, and the journal from which a later launch can finish it."""
+"""The guard's work during one run."""
 
 import json
 import os
 import time
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from flar.adapters.guard import autoruns
-from flar.adapters.guard.autoruns import Seen
 from flar.adapters.guard.events import Events
 from flar.adapters.guard.indexes import Indexes
-from flar.adapters.guard.layout import Scope
-from flar.adapters.guard.marks import Mark
+from flar.adapters.guard.journal import Journal
 from flar.adapters.guard.packages import package_folders
 from flar.adapters.guard.seals import Seals
 from flar.adapters.guard.sweep import Sweeper
@@ -25,27 +23,6 @@ from flar.domain.ports import Relock
 
 _MAX_FINDINGS = 200
 _MAX_ROUNDS = 3
-
-
-class Journal(NamedTuple):
-    root: str
-    started_ns: int
-    scope: Scope
-    marks: tuple[Mark, ...]
-    mounted: tuple[str, ...]
-    agent_files: tuple[str, ...]
-    seen: tuple[Seen, ...]
-    transcripts: str
-    packages: tuple[str, ...] | None
-    """For a gate, the `node_modules` that there were."""
-    findings: tuple[Finding, ...] = ()
-    finished: bool = False
-
-    def mounted_marks(self) -> list[Mark]:
-        mounted = set(self.mounted)
-        return [
-            each for each in self.marks if each.path in mounted and each.kind in ("file", "dir")
-        ]
 
 
 class RunWatch:
@@ -102,7 +79,10 @@ class RunWatch:
             for folder in (path for path, role in visited if role == "hooks"):
                 files += [path for path, kind in ROOT.walk(folder) if kind == "file"]
             if journal.transcripts:
-                below += [(journal.transcripts, "dir"), *ROOT.walk(journal.transcripts)]
+                below += [
+                    (journal.transcripts, "dir"),
+                    *ROOT.walk(journal.transcripts, files=False),
+                ]
             folders = [path for path, kind in below if kind in ("dir", "deep")]
             return self._events.may_sleep(files, folders)
         return False

@@ -4,13 +4,17 @@ import json
 import os
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from flar.adapters.history import indexes
 from flar.adapters.history.heads import filled
+from flar.adapters.history.sharing import own_entries
 from flar.adapters.history.staging import Staging
 from flar.adapters.history.store import FolderStores
-from flar.adapters.history.survey import Survey, open_source
+from flar.adapters.history.survey import Seen, Survey, open_source
+from flar.adapters.history.worker import DatabaseWorker
+from flar.adapters.host.view import expand
 from flar.adapters.safefs import ROOT, trace
 from flar.adapters.validation import plain
 from flar.domain import slugs
@@ -30,9 +34,23 @@ from flar.domain.workspace import Host, Workspace
 
 
 class HistoryForks:
-    def __init__(self, host: Host, stores: FolderStores) -> None:
-        self._host, self._stores = host, stores
-        self._glances: dict[str, dict[str, str]] = {}
+    def __init__(self, host: Host, stores: FolderStores, preload: Callable[[], object]) -> None:
+        """`preload` imports the database code."""
+        self._host, self._stores, self._preload = host, stores, preload
+        self._seen: Seen = {}
+        self._worker: DatabaseWorker | None = None
+
+    @contextmanager
+    def ready(self, profile: Profile) -> Iterator[None]:
+        home, globs = profile.history_on(self._host), (d.glob for d in profile.history.databases)
+        if any(os.path.exists(path) for glob in globs for path in expand(glob, home, "")):
+            self._worker = DatabaseWorker(self._preload)
+        try:
+            yield
+        finally:
+            if self._worker:
+                self._worker.close()
+                self._worker = None
 
     def plan(
         self, profile: Profile, workspace: Workspace, how: Transcripts | None, detailed: bool
@@ -45,7 +63,7 @@ class HistoryForks:
         record = store.record()
         withheld: Withheld = Counter()
         sources = self._sources(profile, workspace)
-        survey = Survey(profile, workspace, how, withheld, detailed, self._glances)
+        survey = Survey(profile, workspace, how, withheld, detailed, self._seen)
         found = [session for source in sources for session in survey.sessions(source)]
         present = frozenset(record.sessions if record else ())
         present |= frozenset(record.shared if record and how and how.shared else ())
@@ -67,7 +85,7 @@ class HistoryForks:
         folder = f"{store.path}/staging"
         try:
             ROOT.remove(folder)
-            with Staging(folder, store.home if record else None) as staging:
+            with Staging(folder, store.home if record else None, self._in_worker) as staging:
                 notes = staging.build(profile, workspace, plan, advance)
                 before = record or SeedRecord(time.time(), ())
                 if how and how.shared:
@@ -98,15 +116,21 @@ class HistoryForks:
         source = Source(store.home, trusted=False)
         if how and how.shared:
             source = Source(profile.history_on(self._host), trusted=True)
-        elif how:
-            how = how._replace(collides=False)
         if not os.path.isdir(source.path):
             return 0
-        survey = Survey(profile, workspace, how, Counter(), titles=False, glances={})
+        if profile.history.finders:
+            with open_source(source) as tree:
+                globs = (finder.glob for finder in profile.history.finders)
+                return sum(len(own_entries(tree, glob, how.slug if how else "")) for glob in globs)
+        survey = Survey(profile, workspace, how, Counter(), titles=False, seen={})
         ids = {session.id for session in survey.sessions(source)}
-        if profile.history.claims and (record := store.record()):
+        if record := store.record():
             ids.update(record.sessions)
         return len(ids)
+
+    def _in_worker(self, function: str, *arguments: object) -> None:
+        self._worker = self._worker or DatabaseWorker(self._preload)
+        self._worker.call(function, *arguments)
 
     def _sources(self, profile: Profile, workspace: Workspace) -> tuple[Source, ...]:
         host = self._host

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -61,14 +61,21 @@ def read_head(tree: Tree, finder: Finder, path: str, slug: str) -> Head:
     return Head(field(finder.id) if finder.id else name, field(finder.folder), field(finder.parent))
 
 
-def folder_at_a_glance(tree: Tree, finder: Finder, path: str) -> str:
-    """The folder named at a session's very start, if one is. Enough to rule most sessions out."""
-    if finder.format != "jsonl" or finder.head != "{path}":
-        return ""
-    key = re.escape(finder.folder.rpartition(".")[2]).encode()
-    start = tree.peek(path, _PEEK).partition(b"\n")[0]
-    folders = re.findall(rb'"%s":\s*"(/[^"\\]*)"' % key, start)
-    return sys.intern(os.fsdecode(folders[0])) if len(folders) == 1 else ""
+def by_folder(tree: Tree, finder: Finder, paths: list[str]) -> dict[str, list[str]]:
+    """Sessions by the folder named at their very start; under "" those that name no single one.
+
+    That is enough to rule most of them out.
+    """
+    name = re.escape(finder.folder.rpartition(".")[2]).encode()
+    patterns = {"jsonl": rb'"%s":\s*"(/[^"\\]*)"', "yaml": rb'(?m)^%s: "?(/[\w/.-]*)"?\n(?![ \n])'}
+    if finder.format not in patterns:
+        return {"": paths}
+    pattern, groups = re.compile(patterns[finder.format] % name), defaultdict(list)
+    heads = [finder.head.replace("{path}", path) for path in paths]
+    for path, start in zip(paths, tree.starts(heads, _PEEK), strict=True):
+        folders = pattern.findall(start.partition(b"\n")[0] if finder.format == "jsonl" else start)
+        groups[folders[0] if len(folders) == 1 else b""].append(path)
+    return {os.fsdecode(folder): group for folder, group in groups.items()}
 
 
 def has_strayed(

@@ -1,16 +1,23 @@
 """Decides whether a project's folder of transcripts is shared with the host, or forked."""
 
+import json
 import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal
 
 from flar.adapters.history.heads import filled, has_strayed, read_head
 from flar.adapters.history.store import FolderStores
 from flar.adapters.safefs import ROOT, Tree, trace
 from flar.domain import slugs
-from flar.domain.agent import Profile
+from flar.domain.agent import Finder, Profile
+from flar.domain.documents import matches
 from flar.domain.history import Transcripts
 from flar.domain.mounts import Mount
 from flar.domain.plan import Part
 from flar.domain.workspace import Host, Workspace
+
+_CHECKED = "checked.json"
 
 
 def own_entries(tree: Tree, glob: str, slug: str) -> list[str]:
@@ -31,7 +38,8 @@ def is_neighbour(folder: str, slug: str, profile: Profile, workspace: Workspace)
 class SlugSharing:
     def __init__(self, host: Host, stores: FolderStores) -> None:
         self._host, self._stores = host, stores
-        self._checked: set[str] = set()
+        self._checked: dict[str, dict[str, int]] = {}
+        self._known = self._checked
 
     def decide(self, profile: Profile, workspace: Workspace, mode: str) -> Transcripts | None:
         sharing = profile.history.sharing
@@ -88,7 +96,8 @@ class SlugSharing:
         if how is None:
             return
         store = self._stores.of(profile, workspace)
-        store.write_names("checked", self._checked)
+        if self._checked != self._known:
+            store.write(_CHECKED, json.dumps(self._checked).encode())
         for record, applies in (("collided", how.collides), ("mixed", how.is_mixed)):
             if applies:
                 store.write_names(record, store.names(record) | {how.slug})
@@ -102,30 +111,70 @@ class SlugSharing:
 
         No byte is read twice: the store remembers how far each transcript was found clean.
         """
-        checked = self._stores.of(profile, workspace).names("checked")
-        known = {path: int(size) for path, size in (line.rsplit(" ", 1) for line in checked)}
-        self._checked, found = set(), ""
+        self._checked, found = {}, ""
         if not os.path.isdir(root := profile.history_on(self._host)):
             return ""
+        self._known = known = _load_sizes(self._stores.of(profile, workspace).read(_CHECKED))
         with Tree.at(root, linked_top=True).for_bulk_work() as tree:
-            for finder in profile.history.finders:
-                for path in own_entries(tree, finder.glob, slug):
-                    status = tree.stat(path) if finder.visits else None
-                    size, done = status.st_size if status else 0, known.get(path, -1)
-                    if size != done:
-                        try:
-                            folder = read_head(tree, finder, path, slug).folder
-                            start = done if size > done else 0
-                            strayed = has_strayed(tree, finder, path, workspace, folder, start)
-                        except (OSError, ValueError):
-                            continue
-                        if folder and is_neighbour(folder, slug, profile, workspace):
-                            return "neighbour"
-                        if strayed or not folder:
-                            found = "strayed" if strayed else found
-                            continue
-                    self._checked.add(f"{path} {size}")
+            for finder, folder, pattern in _folders(tree, profile, slug):
+                sizes = tree.sizes(folder) or dict.fromkeys(dict(tree.entries(folder)), -1)
+                done = known.get(folder, {})
+                self._checked[folder] = sizes
+                for name in [
+                    name for name, size in sizes.items() if done.get(name) != size or size < 0
+                ]:
+                    if name.startswith(".") or not matches(name, pattern):
+                        continue
+                    start = done.get(name, 0) if sizes[name] > done.get(name, 0) else 0
+                    verdict = _judge(
+                        tree, finder, f"{folder}/{name}", max(start, 0), profile, workspace, slug
+                    )
+                    if verdict == "neighbour":
+                        self._checked = {}
+                        return verdict
+                    if verdict != "clean":
+                        found = verdict or found
+                        del sizes[name]
         return found
+
+
+def _folders(tree: Tree, profile: Profile, slug: str) -> Iterator[tuple[Finder, str, str]]:
+    """Each folder of transcripts, with the pattern of their names."""
+    for finder in profile.history.finders:
+        above, _, pattern = finder.glob.rpartition("/")
+        for folder in (
+            own_entries(tree, above, slug) if "*" in above else [filled(above, slug=slug)]
+        ):
+            yield finder, folder, pattern
+
+
+def _load_sizes(raw: bytes | None) -> dict[str, dict[str, int]]:
+    """It is only a cache: without it, everything is read again."""
+    with suppress(ValueError):
+        if isinstance(sizes := json.loads(raw or b""), dict):
+            return sizes
+    return {}
+
+
+def _judge(
+    tree: Tree,
+    finder: Finder,
+    path: str,
+    start: int,
+    profile: Profile,
+    workspace: Workspace,
+    slug: str,
+) -> Literal["neighbour", "strayed", "clean", ""]:
+    """Empty for a transcript that does not say yet."""
+    try:
+        folder = read_head(tree, finder, path, slug).folder
+        if folder and is_neighbour(folder, slug, profile, workspace):
+            return "neighbour"
+        if has_strayed(tree, finder, path, workspace, folder, start):
+            return "strayed"
+    except (OSError, ValueError):
+        return ""
+    return "clean" if folder else ""
 
 
 def _has_twin(folder: str, wanted: str, rule: str, ours: str) -> bool:

@@ -28,8 +28,10 @@ from sqlalchemy import (
 )
 from sqlalchemy.exc import DBAPIError
 
+from flar.adapters.history.survey import open_source
 from flar.adapters.safefs import ROOT, TooLargeError, Tree
 from flar.domain.agent import Database, Index, Table
+from flar.domain.errors import UnusableError
 from flar.domain.history import Source
 
 _MAX_SECONDS = 120
@@ -37,12 +39,7 @@ _MAX_VALUE = 32 << 20
 _SHADOW_SUFFIXES = ("data", "idx", "content", "docsize", "config")
 
 
-class UnusableError(ValueError):
-    """The database is corrupt, or not of a shape that flar knows."""
-
-
 def fork_rows(
-    tree: Tree,
     source: Source,
     name: str,
     dest: str,
@@ -54,6 +51,7 @@ def fork_rows(
     is_new = not os.path.exists(dest)
     try:
         with (
+            open_source(source) as tree,
             _readable(tree, source, name, os.path.dirname(dest)) as uri,
             _connect(_uri(dest)) as db,
         ):
@@ -73,9 +71,10 @@ def fork_rows(
         raise
 
 
-def snapshot(tree: Tree, name: str, dest: str) -> None:
+def snapshot(home: str, name: str, dest: str) -> None:
     """A copy of a database that a sandbox wrote, with its log folded in."""
-    _copy(tree, name, dest)
+    with ROOT.sub(home) as tree:
+        _copy(tree, name, dest)
     with _connect(_uri(dest)) as db:
         db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 

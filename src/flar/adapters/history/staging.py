@@ -14,6 +14,7 @@ from flar.adapters.history.survey import files_of, open_source
 from flar.adapters.safefs import ROOT, TooLargeError, Tree, kind_of
 from flar.domain import documents
 from flar.domain.agent import Database, Index, Profile
+from flar.domain.errors import UnusableError
 from flar.domain.history import SeedPlan, Source, is_id
 from flar.domain.workspace import Workspace
 
@@ -24,8 +25,12 @@ _TRY_AGAIN = "Its sessions are missing inside; `flar seed --refresh` tries again
 
 
 class Staging(ExitStack):
-    def __init__(self, folder: str, existing_home: str | None) -> None:
+    def __init__(
+        self, folder: str, existing_home: str | None, databases: Callable[..., None]
+    ) -> None:
+        """`databases` calls a function of `sqlite` by its name."""
         super().__init__()
+        self._existing_home, self._call = existing_home, databases
         self._folder = folder
         self._home = self.enter_context(ROOT.sub(f"{folder}/home", create=True))
         self._new_files = self.enter_context(self._home.sub("").for_bulk_work())
@@ -160,15 +165,13 @@ class Staging(ExitStack):
     ) -> list[str]:
         notes = []
         for name in tree.glob(database.glob):
-            from flar.adapters.history import sqlite
-
             dest = f"{self._folder}/home/{name}"
             try:
                 if self._existing and self._existing.kind(name) and name not in self._databases:
-                    sqlite.snapshot(self._existing, name, f"{dest}.before")
+                    self._call("snapshot", self._existing_home, name, f"{dest}.before")
                     self._home.copy(f"{name}.before", self._home, name)
-                sqlite.fork_rows(tree, source, name, dest, database, ids, workspace.names)
-            except sqlite.UnusableError as error:
+                self._call("fork_rows", source, name, dest, database, ids, workspace.names)
+            except UnusableError as error:
                 notes.append(f"{source.path}/{name} was left out ({error}).")
             else:
                 self._databases += [] if name in self._databases else [name]

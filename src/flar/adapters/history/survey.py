@@ -2,24 +2,28 @@
 
 import os
 from collections.abc import Iterator
+from typing import Any
 
 from flar.adapters.history import indexes
 from flar.adapters.history.heads import (
     Head,
+    by_folder,
     captured,
     filled,
-    folder_at_a_glance,
     has_strayed,
     read_head,
 )
 from flar.adapters.history.sharing import is_neighbour, own_entries
 from flar.adapters.safefs import TooLargeError, Tree, check_size, kind_of
-from flar.domain.agent import Finder, Profile
+from flar.domain.agent import Finder, Index, Profile
 from flar.domain.history import Reason, Session, Source, Transcripts, Withheld, is_id
 from flar.domain.paths import within
 from flar.domain.workspace import Workspace
 
 _TITLE_LENGTH = 120
+
+Seen = dict[tuple[str, Finder | Index], Any]
+"""What each finder and index gave for a source, so that many projects cost one reading."""
 
 
 def open_source(source: Source) -> Tree:
@@ -46,10 +50,9 @@ class Survey:
         how: Transcripts | None,
         withheld: Withheld,
         titles: bool,
-        glances: dict[str, dict[str, str]],
+        seen: Seen,
     ) -> None:
-        """`glances` is shared between surveys, so that many projects cost one reading."""
-        self._glances = glances
+        self._seen = seen
         self._profile, self._history, self._workspace = profile, profile.history, workspace
         self._how, self._withheld, self._titles = how, withheld, titles
         self._slug = how.slug if how else ""
@@ -57,7 +60,7 @@ class Survey:
     def sessions(self, source: Source) -> Iterator[Session]:
         with open_source(source) as tree:
             for finder in self._history.finders:
-                for path in own_entries(tree, finder.glob, self._slug):
+                for path in self._candidates(tree, source, finder):
                     found = self._found(tree, source, finder, path)
                     if isinstance(found, Session):
                         yield found
@@ -65,14 +68,24 @@ class Survey:
                         self._withheld[found] += 1
             yield from self._claimed(tree, source)
 
+    def _candidates(self, tree: Tree, source: Source, finder: Finder) -> list[str]:
+        if self._how:
+            return own_entries(tree, finder.glob, self._slug)
+        if (key := (source.path, finder)) not in self._seen:
+            paths = list(tree.glob(finder.glob))
+            self._seen[key] = len(paths), by_folder(tree, finder, paths)
+        total, groups = self._seen[key]
+        ours = [path for folder in ("", *self._workspace.names) for path in groups.get(folder, ())]
+        self._withheld["other_project"] += total - len(ours)
+        return sorted(ours)
+
+    def _claims(self, tree: Tree, source: Source, index: Index) -> list[indexes.Claim]:
+        if (key := (source.path, index)) not in self._seen:
+            self._seen[key] = list(indexes.claims(tree, source, index, self._withheld))
+        return list(self._seen[key])
+
     def _found(self, tree: Tree, source: Source, finder: Finder, path: str) -> Session | Reason:
         try:
-            if self._how is None:
-                glances = self._glances.setdefault(source.path, {})
-                if path not in glances:
-                    glances[path] = folder_at_a_glance(tree, finder, path)
-                if glances[path] and glances[path] not in self._workspace.names:
-                    return "other_project"
             head = read_head(tree, finder, path, self._slug)
             if reason := self._refusal(head):
                 return reason
@@ -107,7 +120,7 @@ class Survey:
         ours: dict[str, indexes.Claim] = {}
         theirs: set[str] = set()
         for index in self._history.claims:
-            for claim in indexes.claims(tree, source, index, self._withheld):
+            for claim in self._claims(tree, source, index):
                 if not self._workspace.names.issuperset(claim.folders):
                     theirs.add(claim.id)
                 if not self._workspace.names.isdisjoint(claim.folders):

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -17,6 +18,7 @@ from flar.domain.workspace import Host, Workspace
 
 S_IFMT, S_IFGITLINK = 0o170000, 0o160000
 _TIMEOUT_SECONDS = 20
+_LIST_CONFIG = ("config", "--list", "-z", "--show-scope", "--show-origin")
 _OWN_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")
 
 
@@ -31,21 +33,27 @@ class Git:
         # The sandbox has the system's git whatever PATH says, so the guard must have it too.
         path = f"{host.environ.get('PATH', '')}:/usr/local/bin:{os.defpath}"
         self._program = for_the_host("git", host._replace(environ={"PATH": path}), workspace)
+        self._asked: subprocess.Popen[bytes] | None = None
         self._parsed: dict[bytes, list[Entry] | None] = {}
 
     @cached_property
     def checkout(self) -> Checkout | None:
         return enclosing_checkout(self._workspace.root)
 
+    def think_ahead(self) -> None:
+        """Has git work out `user_config` while flar does other things."""
+        self._asked = self._asked or self._ask_for_config()
+
+    def _ask_for_config(self) -> "subprocess.Popen[bytes] | None":
+        gitdir = self.checkout.gitdir if self.checkout else "/dev/null"
+        return self._start([f"--git-dir={gitdir}", *_LIST_CONFIG])
+
     @cached_property
     def user_config(self) -> UserConfig:
         """The system's and the user's config, with the includes that apply to this project."""
-        arguments = ["config", "--list", "-z", "--show-scope", "--show-origin"]
-        listing = None
-        if self.checkout:
-            listing = self._run([f"--git-dir={self.checkout.gitdir}", *arguments])
-        if listing is None:
-            listing = self._run(["--git-dir=/dev/null", *arguments])
+        listing = _listing(self._asked or self._ask_for_config())
+        if listing is None and self.checkout:
+            listing = self._run(["--git-dir=/dev/null", *_LIST_CONFIG])
         if listing is None and self._program:
             raise UsageError("git cannot read its own config. Run `git config --list` and fix it.")
         entries, files = [], []
@@ -132,24 +140,40 @@ class Git:
     def _run(
         self, arguments: list[str], stdin: bytes = b"", fds: Sequence[int] = ()
     ) -> list[str] | None:
+        return _listing(self._start(arguments, fds), stdin)
+
+    def _start(
+        self, arguments: list[str], fds: Sequence[int] = ()
+    ) -> "subprocess.Popen[bytes] | None":
         if not self._program:
             return None
         environ = self._host.environ
         env = {name: environ[name] for name in _OWN_VARIABLES if name in environ}
-        command = [self._program, "-c", "core.fsmonitor=false", *arguments]
+        return subprocess.Popen(
+            [self._program, "-c", "core.fsmonitor=false", *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            env={**env, "GIT_ALLOW_PROTOCOL": "", "GIT_OPTIONAL_LOCKS": "0"},
+            pass_fds=fds,
+        )
+
+
+def _listing(git: "subprocess.Popen[bytes] | None", stdin: bytes = b"") -> list[str] | None:
+    """None if git failed, or took too long."""
+    if git is None:
+        return None
+    with git:
+        # With a timeout, `communicate` would poll for the exit, and oversleep it.
+        timer = threading.Timer(_TIMEOUT_SECONDS, git.kill)
+        timer.start()
         try:
-            done = subprocess.run(
-                command,
-                input=stdin,
-                capture_output=True,
-                cwd="/",
-                env={**env, "GIT_ALLOW_PROTOCOL": "", "GIT_OPTIONAL_LOCKS": "0"},
-                pass_fds=fds,
-                timeout=_TIMEOUT_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            return None
-        return None if done.returncode else os.fsdecode(done.stdout).split("\0")[:-1]
+            output = git.communicate(stdin)[0]
+        finally:
+            timer.cancel()
+            timer.join()
+    return None if git.returncode else os.fsdecode(output).split("\0")[:-1]
 
 
 def _entry(text: str) -> Entry:

@@ -56,6 +56,9 @@ class HostMachine:
         own = Part(mounts, tuple(restrictions), variables=tuple(variables), files=tuple(files))
         return [own, *parts]
 
+    def think_ahead(self, workspace: Workspace) -> None:
+        self._gits.of(workspace).think_ahead()
+
     def caches(self, folder: str, offline: bool) -> Part:
         """An `offline` run can only read them, so that it leaves nothing behind.
 

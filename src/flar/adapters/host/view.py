@@ -1,10 +1,11 @@
 """Makes host paths appear in the sandbox, read-only, with the links that lead to them."""
 
-import glob
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 
 from flar.adapters.safefs import trace
+from flar.domain.documents import matches
 from flar.domain.mounts import Mount, same
 from flar.domain.paths import within
 from flar.domain.workspace import Host, Workspace
@@ -14,8 +15,17 @@ def expand(pattern: str, base: str, home: str) -> list[str]:
     """The paths that a profile's pattern names. Only the pattern itself can hold wildcards."""
     if pattern.startswith(("~/", "/")):
         base, pattern = home if pattern[0] == "~" else "", pattern.partition("/")[2]
-    names = glob.glob(pattern, root_dir=base or "/") if "*" in pattern else [pattern]
-    return [f"{base}/{name}" for name in sorted(names)]
+    if "*" not in pattern:
+        return [f"{base}/{pattern}"]
+    if not os.path.isdir(f"{base}/{pattern.partition('*')[0].rpartition('/')[0]}"):
+        return []
+    if "/" not in pattern:
+        with suppress(OSError):
+            names = (name for name in os.listdir(base or "/") if not name.startswith("."))
+            return [f"{base}/{name}" for name in sorted(names) if matches(name, pattern)]
+    import glob
+
+    return [f"{base}/{name}" for name in sorted(glob.glob(pattern, root_dir=base or "/"))]
 
 
 class View:

@@ -94,7 +94,7 @@ class Conversation(ABC):
         """From here on the bytes are only relayed: all, or an answer's body of this length."""
         client = self._client
         await client.send_raw(received)
-        if length is None:
+        if length is None and client.http.trailing_data[0]:
             await Peer(line.socket, h11.CLIENT, line.entry).send_raw(client.http.trailing_data[0])
         only = None if length is None else length - len(received)
         self._switchboard.join(client.socket.detach(), line.socket.detach(), line.entry, only)

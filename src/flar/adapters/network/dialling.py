@@ -5,7 +5,7 @@ import socket
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from ipaddress import ip_address
 from ssl import SSLContext
 from typing import NamedTuple
@@ -141,7 +141,7 @@ async def _connect(addresses: Sequence[Address], port: int) -> SocketType:
             await candidate.connect((str(address), port))
             if winner is None:
                 winner, candidate = candidate, None
-                nursery.cancel_scope.cancel()
+                race.cancel()
         except OSError as error:
             failure = error
             failed.set()
@@ -149,25 +149,31 @@ async def _connect(addresses: Sequence[Address], port: int) -> SocketType:
             if candidate:
                 candidate.close()
 
-    async with trio.open_nursery() as nursery:
-        nursery.cancel_scope.deadline = trio.current_time() + _CONNECT_SECONDS
-        for address in addresses[:-1]:
-            nursery.start_soon(attempt, address, failed := trio.Event())
-            with trio.move_on_after(_HEAD_START_SECONDS):
-                await failed.wait()
-        await attempt(addresses[-1], trio.Event())
+    with trio.move_on_after(_CONNECT_SECONDS) as race:
+        if len(addresses) == 1:
+            await attempt(addresses[0], trio.Event())
+        else:
+            async with trio.open_nursery() as nursery:
+                for address in addresses:
+                    nursery.start_soon(attempt, address, failed := trio.Event())
+                    with trio.move_on_after(_HEAD_START_SECONDS):
+                        await failed.wait()
     if winner is None:
         raise failure
     return winner
+
+
+@cache
+def _routing() -> socket.socket:
+    return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)
 
 
 def is_own(address: Address) -> bool:
     """Whether the kernel would deliver to this machine. Asked each time, as addresses change."""
     route = struct.pack("=BB10x", _family(address), address.max_prefixlen)
     route += struct.pack("=HH", 4 + len(address.packed), RTA_DST) + address.packed
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW) as netlink:
-        netlink.send(struct.pack("=IHH8x", 16 + len(route), RTM_GETROUTE, NLM_F_REQUEST) + route)
-        reply = netlink.recv(4096)
+    _routing().send(struct.pack("=IHH8x", 16 + len(route), RTM_GETROUTE, NLM_F_REQUEST) + route)
+    reply = _routing().recv(4096)
     kind, route_type = struct.unpack_from("=4xH17xB", reply)
     return bool(kind == RTM_NEWROUTE and route_type != RTN_UNICAST)
 

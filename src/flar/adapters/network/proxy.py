@@ -67,7 +67,7 @@ class Proxy(Conversation):
         with answering_for(name, port):
             line = await self._dialler.dial(name, port, is_tunnel=True)
         with line.socket:
-            await self._client.send(h11.Response(status_code=200, reason=b"OK", headers=[]))
+            await self._client.send_raw(b"HTTP/1.1 200 OK\r\n\r\n")
             if self._interceptor and self._interceptor.destination == (name, port):
                 await self._interceptor.serve(self._client.socket, line)
             else:

@@ -8,13 +8,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from flar.adapters import libc
-from flar.adapters.network.tuning import UNPACED, tune
+from flar.adapters.network.tuning import UNPACED
 from flar.adapters.safefs import Tree
 
 NS_GET_USERNS = 0xB701
 MS_RDONLY, MS_REMOUNT, MS_BIND = 1, 32, 4096
-IP_FREEBIND = 15
-_BACKLOG = 4096
 _CONGESTION_CONTROL = "/proc/sys/net/ipv4/tcp_congestion_control"
 
 
@@ -78,7 +76,8 @@ class InnerSockets:
         self.channel.close()
 
     def reap(self) -> None:
-        os.waitpid(self._child, 0)
+        with suppress(ChildProcessError):
+            os.waitpid(self._child, 0)
 
     def _make(self, family: int, channel: socket.socket) -> None:
         try:
@@ -86,27 +85,6 @@ class InnerSockets:
                 socket.send_fds(channel, [b"."], [made.fileno()])
         except OSError:
             channel.send(b".")
-
-
-def on_loopback(
-    port: int, new: Callable[[int], socket.socket] = socket.socket
-) -> list[socket.socket]:
-    """Listeners on both loopback addresses. In a new namespace these may not be up yet."""
-    listeners = []
-    for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
-        try:
-            made = new(family)
-            made.setsockopt(socket.SOL_IP, IP_FREEBIND, 1)
-            made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            tune(made, is_local=True)
-            made.bind((address, port))
-            made.listen(_BACKLOG)
-            listeners.append(made)
-        except OSError as error:
-            # IPv6 may be switched off.
-            if family == socket.AF_INET or error.errno == errno.EADDRINUSE:
-                raise
-    return listeners
 
 
 def lock_inside(mounts: Namespace, root: Tree, path: str, hide: bool) -> bool:

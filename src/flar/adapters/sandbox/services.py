@@ -1,27 +1,18 @@
 """The sockets and files with which flar furnishes a sandbox before the agent starts."""
 
-import errno
 import os
 import socket
 from typing import NamedTuple
 
-from flar.adapters.network.tuning import tune
 from flar.adapters.safefs import Tree, by_descriptor
-from flar.adapters.sandbox.namespaces import InnerSockets, on_loopback
+from flar.adapters.sandbox.listeners import OnHost, on_loopback
+from flar.adapters.sandbox.namespaces import InnerSockets
 from flar.adapters.sandbox.sentry import readable
 from flar.domain.connections import Ledger
-from flar.domain.errors import SandboxError
 from flar.domain.mounts import Layout
 from flar.domain.plan import Plan, bus_path, private_folder
 from flar.domain.ports import Loan
 from flar.domain.workspace import Host
-
-
-class OnHost(NamedTuple):
-    """Listeners on the host's own loopback."""
-
-    proxy: list[socket.socket]
-    published: list[socket.socket]
 
 
 class Services(NamedTuple):
@@ -44,25 +35,6 @@ class Services(NamedTuple):
     def is_over(self, seconds: float = 0) -> bool:
         """Whether the agent has ended, or does so in time, and no connection waits."""
         return readable([self.ended, *self.doors], seconds) == [self.ended]
-
-
-def listen_on_host(plan: Plan) -> tuple[Plan, OnHost]:
-    """On the host's network the proxy takes any free port, so the plan learns it only now."""
-    published = []
-    for port in plan.published:
-        try:
-            published += on_loopback(port)
-        except OSError as error:
-            remedy = "Stop what listens there" if error.errno == errno.EADDRINUSE else "Drop it"
-            raise SandboxError(
-                f"cannot publish port {port}: {error.strerror}. {remedy}, or use another port."
-            ) from None
-    if plan.proxy_port != 0:
-        return plan, OnHost([], published)
-    proxy = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
-    tune(proxy, is_local=True)
-    plan = plan.with_proxy(proxy.getsockname()[1], f"flar:{os.urandom(16).hex()}")
-    return plan, OnHost([proxy], published)
 
 
 def inner_sockets(plan: Plan) -> InnerSockets | None:
