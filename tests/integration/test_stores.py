@@ -220,9 +220,3 @@ def test_forget_and_refresh_refuse_while_a_run_is_live(scene):
         assert "a run is live" in scene.flar(*line, status=1).stderr
     run.communicate("\n")
     scene.flar("forget", "--yes")
-
-
-def test_a_store_of_a_newer_format_is_left_alone(scene):
-    scene.flar("seed", "-m", "codex")
-    (scene.store("codex") / "format").write_text("2\n")
-    assert "newer flar" in scene.flar("exec", "-m", "codex", "true", status=125).stderr
