@@ -201,3 +201,42 @@ def test_a_resumed_launch_loads_no_heavy_library(scene):
 def test_a_state_folder_that_cannot_be_made(scene):
     env = {"XDG_STATE_HOME": str(scene.write("file", ""))}
     assert_refused(scene, [], 125, "set XDG_STATE_HOME", env=env)
+
+
+def test_help_after_the_path_does_nothing_else(scene):
+    scene.inside("true")
+    assert "Examples:" in scene.flar("forget", ".", "--yes", "--help").stdout
+    assert scene.store("projects").exists()
+
+
+@pytest.mark.parametrize(
+    "line", [". --history fork", ". --login guarded", ". -v -m codex --dry-run"]
+)
+def test_a_flag_that_would_tighten_is_not_handed_to_the_agent(scene, line):
+    scene.stand_in("claude")
+    assert_refused(scene, line.split(), 2, "must come before")
+
+
+def test_repo_in_the_config_holds_for_trust_log_and_forget(scene):
+    below = scene.folder(scene.repository() / "below")
+    scene.write(CONFIG, {"repo": True})
+    scene.write(scene.project / ".flar.json", {"env": ["A=granted"]})
+    scene.flar("trust", "--yes", cwd=below)
+    assert scene.inside("echo $A", cwd=below).stdout == "granted\n"
+    assert scene.report("log", cwd=below)["started"]
+    scene.flar("forget", "--yes", cwd=below)
+    assert not list(scene.state.glob("projects/alpha-*"))
+
+
+@pytest.mark.parametrize(
+    ("more", "word"),
+    [
+        ('other_homes = [""]', "empty"),
+        ('history.companions = ["{slg}"]', "{slg} is unknown"),
+        ('file_reference = "("', "not a pattern"),
+        ('login.rotation = { file = "x", host = "h", path = "/", tokens = {} }', "login.files"),
+    ],
+)
+def test_a_mistake_in_a_users_profile_is_named(scene, more, word):
+    scene.write(".config/flar/agents/mine.toml", f'command = "mine"\nhome = "~/.mine"\n{more}')
+    assert_refused(scene, ["-m", "mine"], 2, "mine.toml", word)

@@ -104,3 +104,12 @@ def test_a_key_in_the_authoritys_file_stays_out(scene, company):
 def test_a_socks_proxy_is_refused_rather_than_bypassed(scene):
     done = scene.flar("exec", "true", env={"ALL_PROXY": "socks5://me:canary@localhost:1"}, status=2)
     assert ("ALL_PROXY" in done.stderr, "canary" in done.stderr) == (True, False)
+
+
+def test_a_folder_of_authorities_is_trusted_without_its_keys(scene, company):
+    scene.write("company/server.key", "canary")
+    scene.outside("openssl rehash ~/company")
+    del scene.env["SSL_CERT_FILE"]
+    scene.env["SSL_CERT_DIR"] = str(scene.home / "company")
+    scene.inside("curl -sS --capath $SSL_CERT_DIR https://only.corp.test/")
+    assert "canary" not in scene.everything_visible()

@@ -152,7 +152,8 @@ def test_an_agent_that_writes_its_database_during_a_seed(scene):
             number % 200 or db.execute("PRAGMA wal_checkpoint(RESTART)")
             is_writing.set()
             if stop.wait(0.0005):
-                return db.close()
+                break
+        db.close()
 
     writer = threading.Thread(target=write)
     writer.start()

@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from support.scene import PYTHON, snapshot
+from support.scene import FLAR, PYTHON, snapshot
 
 
 def test_the_project_is_writable_at_its_own_path(scene):
@@ -160,3 +160,18 @@ def test_a_locked_folder_keeps_its_mode(scene):
     (scene.project / "locked").mkdir(0)
     scene.inside("true")
     assert (scene.project / "locked").stat().st_mode & 0o777 == 0
+
+
+def test_a_file_on_standard_input_cannot_be_written_through_proc(scene):
+    notes = scene.write("notes", "one\ntwo\nthree\n")
+    script = "read line; echo $line; echo x >> /proc/self/fd/0"
+    line = f"{{ read x; {FLAR} exec sh -c '{script}'; cat; }} < {notes}"
+    assert (scene.outside(line).stdout, notes.read_text()) == ("two\nthree\n", "one\ntwo\nthree\n")
+    scene.outside(f"sh -c '{script}' < {notes}")
+    assert notes.read_text().endswith("x\n")
+
+
+@pytest.mark.parametrize("mode", ["isolated", "none", "host"])
+def test_devices_work_but_not_even_root_can_change_them(scene, mode):
+    script = "echo x > /dev/null && head -c1 /dev/zero | wc -c; chmod 666 /dev/zero 2>/dev/null || echo kept"
+    assert scene.inside(script, "-network", mode).stdout == "1\nkept\n"

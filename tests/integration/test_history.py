@@ -427,3 +427,19 @@ def test_sessions_shared_since_an_earlier_fork_survive_a_collision(scene, claude
     claude_session(scene.home / ".claude", claude.name, "later", scene.project, "words")
     (scene.home / "work-alpha").mkdir()
     scene.inside(f"test -s {claude}/later.jsonl", "-m", "claude")
+
+
+@pytest.mark.parametrize("size", [10_000, 1_000_000])
+def test_a_transcript_that_was_cut_inside_is_checked_anew(scene, size):
+    def turn(folder, words):
+        return json.dumps({"text": words, "cwd": str(folder), "sessionId": "a"}) + "\n"
+
+    path = (
+        scene.home / f".claude/projects/{re.sub('[^A-Za-z0-9]', '-', str(scene.project))}/a.jsonl"
+    )
+    scene.write(path, turn(scene.project, "first") + turn(scene.project, "x" * size))
+    scene.inside(f"sed -i 2d {path}", "-m", "claude")
+    scene.write(
+        path, path.read_text() + turn(scene.other, "canary") + turn(scene.project, "y" * 2 * size)
+    )
+    assert "canary" not in scene.everything_visible("-m", "claude")

@@ -239,3 +239,22 @@ def test_a_login_that_the_host_ends_is_not_kept(scene):
     login.unlink()
     run.communicate("\n")
     assert b"secret" not in bytes_below(scene.state)
+
+
+@pytest.mark.parametrize("is_set_up", [True, False])
+@pytest.mark.parametrize("agent", ["qwen", "opencode"])
+def test_keys_that_other_programs_use_too_go_in_only_without_another_login(scene, agent, is_set_up):
+    if is_set_up:
+        scene.write(".qwen/settings.json", {"env": {"MY_KEY": "own"}})
+        scene.write(".config/opencode/opencode.json", {"provider": {"local": {"npm": "x"}}})
+    done = scene.inside("echo $OPENAI_API_KEY", "-m", agent, env={"OPENAI_API_KEY": "shared"})
+    assert done.stdout == ("\n" if is_set_up else "shared\n")
+
+
+def test_opencodes_settings_bring_their_files_and_name_no_other_project(scene):
+    scene.write(".config/opencode/prompts/a.txt", "wanted")
+    rules = {"edit": {"*": "ask", f"{scene.other}/*": "allow"}}
+    agent = {"prompt": "{file:./prompts/a.txt}", "permission": rules}
+    scene.write(".config/opencode/opencode.json", {"agent": {"a": agent}, "permission": rules})
+    visible = scene.everything_visible("-m", "opencode")
+    assert ("wanted" in visible, '"*": "ask"' in visible, "beta" in visible) == (True, True, False)

@@ -187,7 +187,8 @@ def test_a_signal_to_the_whole_job_arrives_once(scene):
             assert terminal.text.count("got INT") == count
 
 
-def test_an_idle_run_sleeps_and_still_notices_things(scene):
+@pytest.mark.parametrize("place", ["below/.git", ".git/modules/libs/new"])
+def test_an_idle_run_sleeps_and_still_notices_things(scene, place):
     def switches():
         tasks = (
             t for pid in processes_with(marker) for t in Path(f"/proc/{pid}").glob("task/*/status")
@@ -201,13 +202,13 @@ def test_an_idle_run_sleeps_and_still_notices_things(scene):
 
     marker = uuid.uuid4().hex
     scene.repository()
-    scene.folder("work/alpha/below")
+    scene.folder((scene.project / place).parent)
     scene.write(".claude/.credentials.json", {"claudeAiOauth": {"refreshToken": "made-up"}})
-    script = "read x; git init -q below; git -C below config core.fsmonitor payload; echo planted; read x"
+    script = f"read x; git init -q --bare {place}; git -C {place} config core.fsmonitor payload; echo planted; read x"
     with Terminal(scene, FLAR, "exec", "-m", "claude", "sh", "-c", script, marker) as terminal:
         wait_for(lambda: len(processes_with(marker)) > 3)
         wait_for(is_asleep)
         terminal.press("\n")
         terminal.expect("planted")
-        wait_for(lambda: "payload" not in (scene.project / "below/.git/config").read_text())
+        wait_for(lambda: "payload" not in (scene.project / place / "config").read_text())
         wait_for(is_asleep)

@@ -68,8 +68,8 @@ def test_publish_is_checked(scene, serve, port):
     scene.write(scene.project / ".flar.json", {"publish": [taken]})
     assert "widens (publish)" in scene.inside("true").stderr
     scene.flar("trust", "--yes")
-    scene.flar("exec", "true", status=125)
-    scene.flar("gate", "true")
+    assert f"port {taken} is taken" in scene.inside("true").stderr
+    assert scene.flar("gate", "true").stderr == ""
 
 
 def test_the_log_has_each_connection_and_sums_but_no_url_or_payload(scene, sandbox, serve):

@@ -167,7 +167,7 @@ def test_no_token_and_no_key_of_the_authority_is_inside(hostile, scene):
 
 
 def test_only_one_field_of_one_request_is_substituted(hostile):
-    extra = """, "scope": "'$p'", "Refresh_Token": "mine", "code": "mine\""""
+    extra = """, "client_id": "'$p'", "scope": "less", "Refresh_Token": "mine", "code": "mine\""""
     script = [hostile.post(path="/other/token")]
     script += [
         "p=flar-placeholder-0; " + hostile.post() + "; p=",
@@ -177,7 +177,7 @@ def test_only_one_field_of_one_request_is_substituted(hostile):
     *others, refresh = hostile.vendor.requests
     assert [each["refresh_token"][:17] for each in others] == ["flar-placeholder-"] * 2
     assert (refresh.keys(), refresh["refresh_token"]) == (
-        {"grant_type", "refresh_token", "scope"},
+        {"grant_type", "refresh_token", "client_id"},
         FIRST,
     )
     assert not re.search("X-Echo|b.test", hostile.vendor.headers_seen[-1])
@@ -230,8 +230,11 @@ def test_a_vendors_error_leaves_the_file_whole_and_echoes_nothing(hostile, statu
     assert hostile.login.read_bytes() == hostile.before
 
 
-def test_a_server_that_the_host_does_not_trust_gets_no_token(hostile, scene):
-    del scene.env["SSL_CERT_FILE"]
+@pytest.mark.parametrize("authority", ["none", "one that the sandbox can write"])
+def test_a_server_that_the_host_does_not_trust_gets_no_token(hostile, scene, authority):
+    path = Path(scene.env.pop("SSL_CERT_FILE"))
+    if authority != "none":
+        scene.env["SSL_CERT_FILE"] = str(path.rename(scene.project / "ca.pem"))
     done = hostile.run(hostile.post())
     assert (done.stdout.split()[-1], hostile.vendor.requests) == ("503", [])
     assert "TLS" in done.stderr
@@ -287,3 +290,13 @@ def test_login_copy_lends_the_real_token_and_needs_trust_in_a_project(hostile, s
     assert re.search(f"(?s){FIRST}.*trustme", hostile.run(script, "--login", "copy").stdout)
     scene.write(scene.project / ".flar.json", {"login": "copy"})
     assert re.search("(?s)flar-placeholder.*flar [0-9a-f]{8}", hostile.run(script).stdout)
+
+
+def test_refresh_tokens_of_mcp_servers_stay_out_too(scene):
+    scene.write(".claude.json", {"mcpServers": {"mine": {}}})
+    scene.write(
+        EXPIRED["claude"][0],
+        {"mcpOAuth": {"mine|1": {"accessToken": "wanted", "refreshToken": FIRST}}},
+    )
+    visible = scene.everything_visible("-m", "claude")
+    assert ("wanted" in visible, FIRST in visible) == (True, False)

@@ -28,6 +28,7 @@ def python_at(scene, prefix):
         ".nvm/versions/node/v1/bin", ".local/share/mise/installs/go/1/bin", ".asdf/shims",
         ".cargo/bin", "go/bin", ".bun/bin", ".pyenv/shims", ".volta/bin", ".deno/bin",
         ".sdkman/candidates/java/1/bin", "miniforge3/envs/mine/bin", ".virtualenvs/mine/bin",
+        ".pyenv/versions/3/envs/mine/bin",
         ".cache/pypoetry/virtualenvs/mine/bin",
     ],
 )  # fmt: skip
@@ -41,11 +42,17 @@ def test_a_managers_tools_work_and_are_read_only(scene, folder):
 def test_token_files_and_other_projects_environments_stay_out(scene):
     for folder in (".nvm/versions/node/v1/bin", ".cargo/bin", "node/bin", "miniforge3/bin"):
         on_path(scene, tool(scene, f"{folder}/tool").parent)
-    scene.folder("node/include/node")
+    scene.write("node/include/node/node.h", "")
     for name in (
         *(".npmrc", ".cargo/credentials.toml", ".nvm/versions/node/v1/etc/npmrc", "node/etc/npmrc"),
         *(".pyenv/versions/3/pip.conf", "miniforge3/.condarc", "miniforge3/envs/canary/x"),
-        *(".virtualenvs/canary/x", ".local/share/pnpm/store/x", ".cargo/registry/x"),
+        *(
+            ".virtualenvs/canary/x",
+            ".pyenv/versions/3/envs/canary/x",
+            ".rbenv/vars",
+            ".local/share/pnpm/store/x",
+            ".cargo/registry/x",
+        ),
     ):
         scene.write(name, "canary")
     scene.write(".rustup/toolchains/stable/x", "")
@@ -72,15 +79,15 @@ def test_a_manager_that_was_moved(scene, variable, below):
 
 def test_a_toolchain_unpacked_by_hand_counts_but_not_in_another_project(scene):
     scene.repository(scene.other)
-    for prefix in ("opt/go", "work/beta/go"):
-        scene.folder(f"{prefix}/pkg/tool")
+    for prefix in ("opt/go", "work/beta/go", "work/beta"):
+        scene.write(f"{prefix}/pkg/tool/linux/compile", "")
         on_path(scene, tool(scene, f"{prefix}/bin/tool", prefix).parent)
     assert scene.inside("tool").stdout == "opt/go\n"
 
 
 def test_home_on_path_mounts_nothing_and_personal_scripts_stay_out(scene):
     scene.write("canary", "")
-    scene.folder("include/node")
+    scene.write("include/node/node.h", "")
     tool(scene, ".local/bin/wrapper", "canary")
     shutil.copy("/usr/bin/true", scene.home / ".local/bin/binary")
     (scene.home / ".local/bin/linked").symlink_to(tool(scene, ".local/share/uv/tools/x/bin/x"))
@@ -101,6 +108,10 @@ def test_home_on_path_mounts_nothing_and_personal_scripts_stay_out(scene):
 )
 def test_a_virtualenv_whose_python_is_in_home(scene, prefix):
     scene.run(python_at(scene, prefix), "-m", "venv", "--without-pip", ".venv")
+    if "envs" in prefix:
+        for name in ("conda-meta/state", "lib/python3/site-packages/beta.pth"):
+            scene.write(f"{prefix}/{name}", "canary")
+        assert "canary" not in scene.everything_visible()
     script = (
         ".venv/bin/python -c 'import os, sys; print(os.path.realpath(sys.executable), sys.prefix)'"
     )
@@ -116,7 +127,7 @@ def test_a_virtualenv_whose_python_is_in_home(scene, prefix):
 def test_a_virtualenv_cannot_select_anything_else(scene, how, prefix):
     scene.folder("miniconda3/envs")
     python = tool(scene, f"{prefix}/bin/python3", "canary")
-    scene.folder(f"{prefix}/include/node")
+    scene.write(f"{prefix}/include/node/node.h", "")
     scene.write(
         scene.project / ".venv/pyvenv.cfg", f"home = {python.parent}" * (how == "pyvenv.cfg")
     )
@@ -127,6 +138,12 @@ def test_a_virtualenv_cannot_select_anything_else(scene, how, prefix):
         on_path(scene, scene.project / ".venv/bin")
     assert "canary" not in scene.everything_visible()
     assert ("in no toolchain" in scene.inside("true").stderr) == (how != "PATH")
+
+
+def test_a_link_in_the_project_cannot_have_a_file_blanked(scene):
+    on_path(scene, scene.folder("work/alpha/.venv/bin"))
+    scene.inside("ln -s /etc/passwd .venv/pip.conf")
+    scene.inside("test -s /etc/passwd")
 
 
 def test_terminal_settings_are_as_outside(scene):

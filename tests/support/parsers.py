@@ -16,13 +16,13 @@ from jeepney import DBusAddress, new_method_call
 
 from flar.adapters.agents.profiles import TomlProfiles
 from flar.adapters.history import heads, indexes
-from flar.adapters.history.store import FolderStores
 from flar.adapters.host.checkouts import checkout_at
 from flar.adapters.host.configs import JsonConfigs
 from flar.adapters.keyring.service import COLLECTION, SERVICE, Vault
 from flar.adapters.keyring.wire import Connection, ProtocolError
 from flar.adapters.network.heads import forwarded, target_of
 from flar.adapters.safefs import Tree
+from flar.adapters.store import FolderStores
 from flar.adapters.validation import Validator
 from flar.domain import egress, rotation, upstream
 from flar.domain.errors import UsageError
@@ -98,7 +98,7 @@ def history_lines(data):
                 if (index := index._replace(path="entry")).format != "sqlite":
                     list(indexes.claims(tree, source, index, Counter()))
                     indexes.own_map(tree, index, workspace, {"a"})
-                    for line, _ in indexes.own_lines(tree, index, workspace, {"a"}, Counter()):
+                    for line, _ in indexes.own_lines(tree, index, workspace, {"a"}):
                         assert line.count(b"\n") == 1
 
 

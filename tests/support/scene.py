@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-FLAR = str(Path(sys.executable).with_name("flar"))
+FLAR = os.environ.get("FLAR_TEST_COMMAND") or str(Path(sys.executable).with_name("flar"))
 PYTHON = "/usr/bin/python3"
 STARTED = "sandbox-started"
 
@@ -146,6 +146,16 @@ class Scene:
         self._started.append(process)
         assert process.stdout.readline() == f"{STARTED}\n", process.stderr.read()
         return process
+
+    def at_fixed_home(self, folder):
+        """The start of a command line that runs in a folder of this home, which is at /home/me."""
+        path = self.env["PATH"].replace(str(self.home), "/home/me")
+        line = ["bwrap", "--unshare-user", "--dev-bind", "/", "/", "--tmpfs", "/home"]
+        for kept in (sys.prefix, sys.base_prefix, Path(__file__).parents[2]):
+            line += ["--bind", kept, kept] if str(kept).startswith("/home/") else []
+        line += ["--bind", self.home, "/home/me", "--chdir", f"/home/me/{folder}"]
+        line += ["--cap-add", "ALL"] if os.getuid() == 0 else []
+        return [*line, "env", "HOME=/home/me", f"PWD=/home/me/{folder}", f"PATH={path}"]
 
     def store(self, agent):
         (path,) = (self.state / agent).glob("alpha-*")

@@ -31,6 +31,7 @@ def test_packaged_profiles_pass_the_validation_that_a_launch_skips(name):
         HOST.with_base_folders((PACKAGE / f"adapters/agents/{name}.toml").read_bytes()).decode()
     )
     assert validate(Profile, json.dumps(document))._replace(name=name) == PROFILES[name]
+    PROFILES[name].check()
 
 
 def test_the_toolchains_pass_it_too():

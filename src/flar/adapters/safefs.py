@@ -207,14 +207,17 @@ class Tree:
                 os.close(fd)
             yield from found
 
-    def sizes(self, path: str) -> dict[str, int]:
-        """Of each entry in a folder."""
+    def stamps(self, path: str) -> dict[str, int]:
+        """For each entry in a folder, a number that changes when it does."""
         with suppress(OSError), self.sub(path) as folder:
             fd = os.open(by_descriptor(folder.fd), os.O_RDONLY | os.O_CLOEXEC)
             try:
                 with os.scandir(fd) as entries:
-                    bounded = islice(entries, MAX_ENTRIES)
-                    return {each.name: each.stat(follow_symlinks=False).st_size for each in bounded}
+                    return {
+                        each.name: (found := each.stat(follow_symlinks=False)).st_ctime_ns
+                        + found.st_size
+                        for each in islice(entries, MAX_ENTRIES)
+                    }
             finally:
                 os.close(fd)
         return {}

@@ -13,7 +13,7 @@ from flar.domain.policy import Settings
 VERSION = f"flar {__version__}"
 _KEYS = {word.lstrip("-"): key for key, flag in FLAGS.items() for word in flag.spellings}
 # Handed to the agent by a slip, each of these would leave the sandbox wider than was meant.
-_NEVER_THE_AGENTS = ("ask", "network", "hide", "ro")
+_NEVER_THE_AGENTS = ("ask", "network", "hide", "ro", "history", "login")
 
 
 class Request(NamedTuple):
@@ -30,6 +30,8 @@ def parse(line: list[str]) -> Request:
     values: dict[str, Any] = {}
     while _take_flag(command, rest, values):
         pass
+    if command not in ("run", "exec", "gate"):
+        rest = _only_a_path(command, rest, values)
     for wish in ("help", "version"):
         if values.get(wish):
             return Request(wish)
@@ -40,7 +42,7 @@ def parse(line: list[str]) -> Request:
     elif command in ("exec", "gate"):
         path, arguments = _command_line(command, rest)
     else:
-        path, arguments = _only_a_path(command, rest, values), []
+        path, arguments = next(iter(rest), None), []
     settings = Settings(**{key: value for key, value in values.items() if key in Settings._fields})
     switches = frozenset(key for key in values if key not in Settings._fields and values[key])
     return Request(command, settings, path, tuple(arguments), switches)
@@ -83,8 +85,12 @@ def _agent_line(rest: list[str]) -> tuple[str | None, list[str]]:
             raise UsageError(
                 f"{rest[0]} is not a folder. If it is meant for the agent, put -- before it."
             )
+    # After a word of the agent's own, such as a subcommand, --dry-run may well be the agent's.
+    leading = list(rest)
+    while _key(next(iter(leading), "")) not in ("", "dry_run"):
+        del leading[: 1 + bool(FLAGS[_key(leading[0])].value and "=" not in leading[0])]
     for word in rest[: rest.index("--")] if "--" in rest else rest:
-        if _key(word) in _NEVER_THE_AGENTS or (word == "--dry-run" and word == rest[0]):
+        if _key(word) in _NEVER_THE_AGENTS or [word] == ["--dry-run"] == leading[:1]:
             raise UsageError(
                 f"{word} must come before the path and the agent's arguments. "
                 "If it is meant for the agent, put -- before them."
@@ -106,11 +112,12 @@ def _command_line(command: str, rest: list[str]) -> tuple[str | None, list[str]]
     return path, rest
 
 
-def _only_a_path(command: str, rest: list[str], values: dict[str, Any]) -> str | None:
-    path = None
-    if rest and command != "doctor" and (rest[0] == "--" or not rest[0].startswith("-")):
-        path = rest.pop(0)
-        path = rest.pop(0) if path == "--" and rest else path
+def _only_a_path(command: str, rest: list[str], values: dict[str, Any]) -> list[str]:
+    """The path, if there is one. Flags may follow it."""
+    is_marked = rest[:1] == ["--"]
+    rest = rest[is_marked:]
+    is_path = rest and command != "doctor" and (is_marked or not rest[0].startswith("-"))
+    path = [rest.pop(0)] if is_path else []
     while _take_flag(command, rest, values):
         pass
     if rest:

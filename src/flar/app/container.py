@@ -15,7 +15,6 @@ from flar.adapters.agents.installs import HostInstalls
 from flar.adapters.agents.profiles import TomlProfiles
 from flar.adapters.guard.guard import GitGuard
 from flar.adapters.history.sharing import SlugSharing
-from flar.adapters.history.store import FolderStores
 from flar.adapters.home.lending import AgentHomes
 from flar.adapters.host.configs import JsonConfigs
 from flar.adapters.host.facts import current_host
@@ -24,6 +23,7 @@ from flar.adapters.host.logs import StoredLogs
 from flar.adapters.host.machine import HostMachine
 from flar.adapters.host.workspaces import HostWorkspaces
 from flar.adapters.sandbox.bubblewrap import Bubblewrap
+from flar.adapters.store import FolderStores
 from flar.adapters.validation import Validator
 from flar.app.cli import Request
 from flar.app.imports import Abandoned, abandoned_if, lean
@@ -103,15 +103,13 @@ class Container(containers.DeclarativeContainer):
         *(seeder, guard, sandbox, configs, logs, terminal),
     )
 
-    run = providers.Factory(_command, "Run", opener, installs, launcher)
+    run = providers.Factory(_command, "Run", opener, installs, launcher, sandbox, terminal)
     gate = providers.Factory(_command, "Gate", host, opener, profiles, launcher, sandbox, terminal)
     seed = providers.Factory(_command, "Seed", opener, stores, sharing, history, seeder)
-    log = providers.Factory(_command, "Log", workspaces, logs)
+    log = providers.Factory(_command, "Log", opener, logs)
     completion = providers.Factory(_command, "Completion", profiles)
     trust = providers.Factory(_command, "Trust", workspaces, opener, configs, terminal)
-    forget = providers.Factory(
-        _command, "Forget", workspaces, profiles, stores, seeder, guard, terminal
-    )
+    forget = providers.Factory(_command, "Forget", opener, profiles, stores, guard, terminal)
     status = providers.Factory(
         _command, "Status", opener, workspaces, configs, profiles, stores, sharing, history
     )

@@ -80,9 +80,7 @@ class Doctor:
     def _config(self, workspace: Workspace) -> tuple[Settings, Check]:
         host, user = self._host, Settings()
         try:
-            user = self._configs.user().checked(
-                f"{host.config_dir}/config.json", host.cwd, host.home
-            )
+            user = self._configs.user(host.cwd)
             project = self._configs.project(workspace)
             for name in filter(None, (user.agent, project.agent)):
                 self._profiles.named(name)

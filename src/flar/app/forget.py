@@ -4,37 +4,34 @@ from contextlib import ExitStack
 
 from flar.app import render
 from flar.app.cli import Request
-from flar.app.seeder import Seeder
+from flar.app.opening import Opener
 from flar.domain.errors import UsageError
-from flar.domain.ports import Guard, Profiles, Stores, Terminal, Workspaces
+from flar.domain.ports import Guard, Profiles, Stores, Terminal
+from flar.domain.seeding import SeedState
 
 
 class Forget:
     def __init__(
         self,
-        workspaces: Workspaces,
+        opener: Opener,
         profiles: Profiles,
         stores: Stores,
-        seeder: Seeder,
         guard: Guard,
         terminal: Terminal,
     ) -> None:
-        self._workspaces, self._profiles, self._stores = workspaces, profiles, stores
-        self._seeder, self._guard, self._terminal = seeder, guard, terminal
+        self._opener, self._profiles, self._stores = opener, profiles, stores
+        self._guard, self._terminal = guard, terminal
 
     def __call__(self, request: Request) -> int:
-        workspace = self._workspaces.open(request.path, must_exist=False)
-        if request.settings.repo:
-            workspace = self._workspaces.whole_repository(workspace)
+        workspace = self._opener.workspace(request)
         agent = request.settings.agent
         owners = [self._profiles.named(agent)] if agent else [*self._profiles.all.values(), None]
-        pairs = [(owner, self._stores.of(owner, workspace)) for owner in owners]
-        pairs = [(owner, store) for owner, store in pairs if store.exists()]
-        if not pairs:
+        stores = [each for owner in owners if (each := self._stores.of(owner, workspace)).exists()]
+        if not stores:
             self._terminal.say(f"flar keeps nothing for {workspace.root}.")
             return 0
         with ExitStack() as locks:
-            for _, store in pairs:
+            for store in stores:
                 locks.enter_context(store.alone())
             # A killed run's journal is about to go, so its last check cannot wait.
             for line in render.findings(
@@ -42,14 +39,11 @@ class Forget:
             ):
                 self._terminal.say(line)
             if "yes" not in request.switches and not self._confirmed(
-                [store.path for _, store in pairs]
+                [store.path for store in stores]
             ):
                 return 1
-            for owner, store in pairs:
-                if owner:
-                    self._seeder.machine(store, owner, workspace, None).forget()
-                else:
-                    store.erase()
+            for store in stores:
+                SeedState(store.state(), erase=store.erase).forget()
                 self._terminal.say(f"deleted {store.path}")
         return 0
 

@@ -13,7 +13,7 @@ from flar.domain import policy as policies
 from flar.domain.agent import Profile
 from flar.domain.connections import Ledger
 from flar.domain.errors import UsageError
-from flar.domain.history import Transcripts, coverage
+from flar.domain.history import Transcripts
 from flar.domain.plan import Plan, make_plan
 from flar.domain.policy import Settings
 from flar.domain.ports import (
@@ -135,13 +135,7 @@ class Launcher:
             return
         store = self._stores.of(profile, workspace)
         with store.changing():
-            seed_state = self._seeder.machine(store, profile, workspace, how)
-            # A refresh swaps databases, which another live run would hold open.
-            is_due = store.state() == "seeded" and not store.covers(coverage(workspace, how))
-            if is_due and (how is not None or store.has_one_user()):
-                seed_state.refresh()
-            else:
-                seed_state.open()
+            self._seeder.open(store, profile, workspace, how)
             self._sharing.prepare(profile, workspace, how)
             planned.loan.prepare()
 

@@ -2,19 +2,18 @@
 
 from flar.app import reports, tables
 from flar.app.cli import Request
+from flar.app.opening import Opener
 from flar.app.reports import ConnectionReport, HostReport, LogReport, moment
 from flar.domain.connections import RunLog
-from flar.domain.ports import Logs, Workspaces
+from flar.domain.ports import Logs
 
 
 class Log:
-    def __init__(self, workspaces: Workspaces, logs: Logs) -> None:
-        self._workspaces, self._logs = workspaces, logs
+    def __init__(self, opener: Opener, logs: Logs) -> None:
+        self._opener, self._logs = opener, logs
 
     def __call__(self, request: Request) -> int:
-        workspace = self._workspaces.open(request.path, must_exist=False)
-        if request.settings.repo:
-            workspace = self._workspaces.whole_repository(workspace)
+        workspace = self._opener.workspace(request)
         log = self._logs.last(workspace) or RunLog(0, "", (), ())
         hosts, connections = (
             [

@@ -1,5 +1,6 @@
 """The entry point: from arguments to an exit status."""
 
+import errno
 import gc
 import os
 import sys
@@ -10,6 +11,8 @@ from flar.app import cli
 from flar.app.flags import help_text
 from flar.app.terminal import StandardTerminal
 from flar.domain.errors import FlarError, SandboxError
+
+_STATE_REMEDY = " Make room, or set XDG_STATE_HOME to a folder that you can write."
 
 
 def main() -> NoReturn:
@@ -54,5 +57,7 @@ def _run(arguments: list[str]) -> int:
     except BrokenPipeError:
         return 141
     except OSError as error:
-        StandardTerminal().say(f"{error.filename or 'error'}: {error.strerror}.")
+        place = f"{error.filename}: " if error.filename else ""
+        remedy = _STATE_REMEDY if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS) else ""
+        StandardTerminal().say(f"{place}{error.strerror}.{remedy}")
         return SandboxError.status

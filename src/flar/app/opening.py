@@ -1,6 +1,7 @@
 """From a request to a workspace, an agent and the policy that applies."""
 
 import os
+from contextlib import suppress
 from typing import NamedTuple
 
 from flar.app.cli import Request
@@ -74,12 +75,22 @@ class Opener:
         layered = outer.policy.under(tight).under(flags)
         return Opened(whole, layered, opened.restrictions | outer.restrictions)
 
+    def workspace(self, request: Request) -> Workspace:
+        """The one that a run would have. It may be gone, and its config may be broken."""
+        workspace = self._workspaces.open(request.path, must_exist=False)
+        repo = request.settings.repo
+        if repo is None:
+            with suppress(UsageError):
+                wishes = self.wishes(workspace, None)
+                approved = wishes.wide if self.is_approved(workspace, wishes) else Settings()
+                repo = wishes.user.under(wishes.tight).under(approved).repo
+        return self._workspaces.whole_repository(workspace) if repo else workspace
+
     def wishes(self, workspace: Workspace, agent: str | None) -> Wishes:
         host, root = self._host, workspace.root
         remedy = "Run flar in a project's own folder."
         check_writable(root, host.home, self._profiles.private, remedy)
-        origin = f"{host.config_dir}/config.json"
-        user = policy.DEFAULTS.under(self._configs.user().checked(origin, root, host.home))
+        user = policy.DEFAULTS.under(self._configs.user(root))
         project = self._configs.project(workspace)
         if project.agent:
             self._profiles.named(project.agent)

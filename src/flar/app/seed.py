@@ -1,6 +1,6 @@
 """`flar seed`: show or make a project's fork of an agent's history."""
 
-from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Literal
 
 from flar.app import reports, tables
@@ -8,8 +8,10 @@ from flar.app.cli import Request
 from flar.app.opening import Opener
 from flar.app.reports import SeedReport, SessionReport, moment
 from flar.app.seeder import Seeder
-from flar.domain.history import coverage
+from flar.domain.errors import FlarError
+from flar.domain.history import SeedPlan, coverage
 from flar.domain.ports import History, Sharing, Stores
+from flar.domain.seeding import SeedState
 
 
 class Seed:
@@ -25,26 +27,36 @@ class Seed:
         store = self._stores.of(profile, workspace)
         how = self._sharing.decide(profile, workspace, opened.policy.history or "shared")
         dry_run = "dry_run" in request.switches
-        action: Literal["seed", "refresh", "none"] = "seed"
-        if store.state() == "seeded":
-            is_due = "refresh" in request.switches or not store.covers(coverage(workspace, how))
-            action = "refresh" if is_due else "none"
-        plan = None
-        if action != "none" and dry_run:
-            plan = self._history.plan(profile, workspace, how, detailed=True)
-        elif action != "none":
-            # A refresh swaps files that a running agent holds open.
-            with store.alone() if action == "refresh" else store.in_use(), store.changing():
-                machine = self._seeder.machine(store, profile, workspace, how, detailed=True)
-                trigger: Callable[[], bool] = (
-                    machine.refresh if action == "refresh" else machine.open
-                )
-                trigger()
-            plan = self._seeder.done
+        action: Literal["seed", "refresh", "none"] = "none"
+        plan: SeedPlan | None = None
+
+        def work(name: Literal["seed", "refresh"]) -> None:
+            nonlocal action, plan
+            make = self._history.plan if dry_run else self._seeder.fork
+            action, plan = name, make(profile, workspace, how, detailed=True)
+
+        with ExitStack() as locks:
+            if not dry_run:
+                locks.enter_context(store.in_use())
+                locks.enter_context(store.changing())
+
+            def top_up() -> None:
+                # It swaps files that a running agent holds open.
+                if not (dry_run or store.has_one_user()):
+                    raise FlarError(f"a run is live in {workspace.root}. End it first.")
+                work("refresh")
+
+            state = SeedState(
+                store.state(),
+                seed=lambda: work("seed"),
+                top_up=top_up,
+                is_behind=lambda: not store.covers(coverage(workspace, how)),
+            )
+            (state.refresh if "refresh" in request.switches else state.open)()
         report = SeedReport(
             agent=profile.name,
             project=workspace.root,
-            action=action if plan else "none",
+            action=action,
             dry_run=dry_run,
             shared=bool(how and how.shared),
             sessions=[

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from flar.domain.agent import Profile
-from flar.domain.history import SeedPlan, Transcripts
+from flar.domain.history import SeedPlan, Transcripts, coverage
 from flar.domain.ports import History, Store, Terminal
 from flar.domain.seeding import SeedState
 from flar.domain.workspace import Workspace
@@ -17,29 +17,33 @@ class Seeder:
     def __init__(self, history: Callable[[], History], terminal: Terminal) -> None:
         """`history` is a factory, so that a resumed run loads none of the seeding code."""
         self._history, self._terminal = history, terminal
-        self.done: SeedPlan | None = None
 
-    def machine(
-        self,
-        store: Store,
-        profile: Profile,
-        workspace: Workspace,
-        how: Transcripts | None,
-        detailed: bool = False,
-    ) -> SeedState:
-        """Make it with the store's `changing` lock held: another run may just have seeded."""
+    def open(
+        self, store: Store, profile: Profile, workspace: Workspace, how: Transcripts | None
+    ) -> None:
+        """For a run. Call with the store's `changing` lock held: another may just have seeded."""
 
         def fork() -> None:
-            history = self._history()
-            with history.ready(profile):
-                plan = history.plan(profile, workspace, how, detailed)
-                with self._progress(profile, plan) as advance:
-                    notes = history.fork(profile, workspace, plan, advance)
-            for note in notes:
-                self._terminal.say(note)
-            self.done = plan
+            self.fork(profile, workspace, how, detailed=False)
 
-        return SeedState(store.state(), seed=fork, top_up=fork, erase=store.erase)
+        def is_behind() -> bool:
+            # A top-up swaps databases, which another live run would hold open.
+            is_covered = store.covers(coverage(workspace, how))
+            return not is_covered and (how is not None or store.has_one_user())
+
+        SeedState(store.state(), seed=fork, top_up=fork, is_behind=is_behind).open()
+
+    def fork(
+        self, profile: Profile, workspace: Workspace, how: Transcripts | None, detailed: bool
+    ) -> SeedPlan:
+        history = self._history()
+        with history.ready(profile):
+            plan = history.plan(profile, workspace, how, detailed)
+            with self._progress(profile, plan) as advance:
+                notes = history.fork(profile, workspace, plan, advance)
+        for note in notes:
+            self._terminal.say(note)
+        return plan
 
     @contextmanager
     def _progress(self, profile: Profile, plan: SeedPlan) -> Iterator[Callable[[int], None]]:

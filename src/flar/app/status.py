@@ -34,7 +34,7 @@ class Status:
         agent = request.settings.agent
         profiles = {agent: self._profiles.named(agent)} if agent else self._profiles.all
         if "all" in request.switches:
-            mode = self._configs.user().history
+            mode = self._configs.user("/").history
             found = sorted((store.project, store.owner) for store in self._stores.all())
             places = {path: self._workspaces.open(path, must_exist=False) for path, _ in found}
             pairs = [(profiles[owner], places[path]) for path, owner in found if owner in profiles]
@@ -54,7 +54,7 @@ class Status:
 
     def _caches(self, workspace: Workspace) -> CacheReport:
         store, root = self._stores.of(None, workspace), workspace.root
-        return CacheReport(root, not os.path.isdir(root), store.size(store.caches), store.caches)
+        return CacheReport(root, not os.path.isdir(root), store.cache_size(), store.caches)
 
     def _store(self, profile: Profile, workspace: Workspace, mode: str) -> StoreReport:
         store = self._stores.of(profile, workspace)
@@ -70,6 +70,6 @@ class Status:
             shared=is_shared,
             sessions=self._history.count(profile, workspace, how),
             newer_on_host=len(newer),
-            size=store.size(store.path),
+            size=store.size(),
             path=store.path,
         )

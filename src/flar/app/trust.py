@@ -4,6 +4,7 @@ from flar.app.cli import Request
 from flar.app.opening import Opener, describe
 from flar.domain.errors import UsageError
 from flar.domain.ports import Configs, Terminal, Workspaces
+from flar.domain.workspace import Workspace
 
 
 class Trust:
@@ -14,9 +15,14 @@ class Trust:
         self._configs, self._terminal = configs, terminal
 
     def __call__(self, request: Request) -> int:
-        workspace = self._workspaces.open(request.path)
-        if request.settings.repo:
-            workspace = self._workspaces.whole_repository(workspace)
+        """With `repo` there are two files. The subfolder's comes first: it may be what says so."""
+        start = self._workspaces.open(request.path)
+        whole = self._opener.workspace(request) if "revoke" in request.switches else None
+        status = self._one(request, start)
+        whole = whole or self._opener.workspace(request)
+        return status or (0 if whole == start else self._one(request, whole))
+
+    def _one(self, request: Request, workspace: Workspace) -> int:
         if "revoke" in request.switches:
             self._configs.revoke(workspace)
             self._terminal.say(f"{workspace.root} is not trusted.")

@@ -5,6 +5,8 @@ and its like. A *setting* is written
 `FILE:dotted.path` and names a value in one of the agent's files.
 """
 
+import re
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from flar.domain.paths import absolute
@@ -60,7 +62,7 @@ class HomeFile(NamedTuple):
         return any(rules) or bool(self.environment)
 
 
-class Keyring(NamedTuple):
+class KeyringRules(NamedTuple):
     items: tuple[dict[str, str], ...] = ()
     """Attributes of the item. `{SETTING}` and `{home_digest}` are filled in."""
     when: dict[str, tuple[str, ...]] = {}
@@ -75,8 +77,7 @@ class Lock(NamedTuple):
     path: str
     """`{folder}` is the login file's."""
     kind: Literal["flock", "mkdir", "file"] = "flock"
-    """`mkdir` and `file` are held by existing, until they are `stale_seconds` old."""
-    stale_seconds: int = 60
+    """`mkdir` and `file` are held by existing, until they are a minute old."""
 
 
 class Rotation(NamedTuple):
@@ -91,14 +92,17 @@ class Rotation(NamedTuple):
     port: int = 443
     encoding: Literal["json", "form"] = "json"
     field: str = "refresh_token"
-    passes: tuple[str, ...] = ("client_id", "scope")
+    """The refresh token's name in the request and in the answer."""
+    passes: tuple[str, ...] = ("client_id",)
     """The request's other fields. Any that is not named is dropped, and so is such a header."""
-    headers: tuple[str, ...] = ("Accept", "User-Agent")
+    headers: tuple[str, ...] = ("User-Agent",)
     lifetimes: dict[str, str] = {}
     """For a number of seconds in the answer, where the file has its end, in epoch milliseconds."""
     stamp: str = ""
     """Where the file has the time of the last refresh."""
     scopes: str = ""
+    also_held: tuple[str, ...] = ()
+    """Refresh tokens of other servers in the file. They stay out, and only the host renews them."""
     locks: tuple[Lock, ...] = ()
     save_locks: tuple[Lock, ...] = ()
     asks_unlocked: bool = False
@@ -110,7 +114,7 @@ class Login(NamedTuple):
     files: tuple[HomeFile, ...] = ()
     settings: tuple[str, ...] = ()
     """Settings that hold a token."""
-    keyring: Keyring = Keyring()
+    keyring: KeyringRules = KeyringRules()
     rotation: Rotation | None = None
 
 
@@ -176,7 +180,7 @@ class Database(NamedTuple):
     tables: dict[str, Table] = {}
 
 
-class Sharing(NamedTuple):
+class SharingRules(NamedTuple):
     """A folder per project, named by a slug. `{slug}` is filled in."""
 
     folder: str = ""
@@ -187,7 +191,7 @@ class Sharing(NamedTuple):
     always_forked: bool = False
 
 
-class History(NamedTuple):
+class HistoryRules(NamedTuple):
     finders: tuple[Finder, ...] = ()
     claims: tuple[Index, ...] = ()
     """Indexes that attribute sessions which cannot speak for themselves."""
@@ -195,7 +199,7 @@ class History(NamedTuple):
     """Further entries of a session. `{id}` and `{slug}` are filled in."""
     indexes: tuple[Index, ...] = ()
     databases: tuple[Database, ...] = ()
-    sharing: Sharing = Sharing()
+    sharing: SharingRules = SharingRules()
     home_variable: str = ""
     """A variable that moves the host's history out of the agent's home."""
     go_store: str = ""
@@ -226,8 +230,10 @@ class Profile(NamedTuple):
     """Settings that name a variable to pass, unless that holds another agent's key."""
     chosen_variable: str = ""
     """The one among them that is in use, and is passed in any case. `{SETTING}` is filled in."""
-    reference: str = ""
-    """A pattern that captures a name or path within such a setting, as in `{env:NAME}`."""
+    variable_reference: str = ""
+    """A pattern that captures the name within such a setting, as in `{env:NAME}`."""
+    file_reference: str = ""
+    """A pattern that captures a path anywhere in a settings file, relative to that file."""
     path_settings: tuple[str, ...] = ()
     """Settings that name a file or folder to mount read-only."""
     command_settings: tuple[str, ...] = ()
@@ -249,7 +255,37 @@ class Profile(NamedTuple):
     hints: tuple[Hint, ...] = ()
     project_files: tuple[str, ...] = ()
     """Files in a project from which the agent, run without flar, takes commands."""
-    history: History = History()
+    history: HistoryRules = HistoryRules()
+
+    def check(self) -> None:
+        """Raises ValueError for what the types alone let through."""
+        rotation, history = self.login.rotation, self.history
+        if not all((self.command, self.home, *self.other_homes, *self.extensions, *self.packages)):
+            raise ValueError("a command or path is empty")
+        if rotation and rotation.file not in [
+            f.path for f in self.login.files if f.format != "raw"
+        ]:
+            raise ValueError("login.rotation.file must be one of login.files, with a format")
+        if rotation and not {"access_token", rotation.field} <= rotation.tokens.keys():
+            raise ValueError("login.rotation.tokens needs the access and the refresh token")
+        heads = (path for f in history.finders for path in (f.head, f.log, f.title_file))
+        attached = (index.attachment_path for index in history.indexes)
+        for names, templates in (
+            ("path id slug", heads),
+            ("id slug", history.companions),
+            ("id", attached),
+            ("slug", (history.sharing.folder, history.sharing.memory, *history.sharing.content)),
+            ("state slug", (history.go_store,)),
+        ):
+            for name in re.findall(r"\{(\w+)\}", " ".join(templates)):
+                if name not in names.split():
+                    raise ValueError(f"{{{name}}} is unknown there; the names are: {names}")
+        patterns = [p for f in history.finders for p in (f.visits, f.title)]
+        for pattern in filter(None, (self.variable_reference, self.file_reference, *patterns)):
+            with suppress(re.error):
+                if re.compile(pattern).groups == 1:
+                    continue
+            raise ValueError(f"{pattern!r} is not a pattern with one group")
 
     def is_moved(self, host: Host) -> bool:
         return bool(host.environ.get(self.home_variable))

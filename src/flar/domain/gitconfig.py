@@ -64,9 +64,11 @@ _PERSONAL = r"""(?x)
     |(color|column|status|log|pretty|grep|i18n|apply|am|stash|rebase|help|versionsort)\.[^/]+
     |format\.pretty|blame\.(date|coloring)|filter\.lfs\.(clean|smudge|process|required)
 """
-# These would reach for a daemon, a key or a scheduler that is not there.
-_NEEDS_THE_HOST = r"(core\.fsmonitor|maintenance\..*|.*sign.*|.*hook.*|safe\..*)"
-_SWITCH = r"(?i)true|false|yes|no|on|off|[0-9]{1,5}[kmg]?"
+# These would reach for a daemon, a key or a writable config, and find none.
+_NEEDS_THE_HOST = r"core\.fsmonitor|maintenance\..*|safe\..*|push\.autosetupremote"
+_NEEDS_THE_HOST += r"|.*(gpg|force|show)sign.*|.*hook.*"
+# A longer number could be a PIN or an account.
+_SHORT_SWITCH = r"(?i)true|false|yes|no|on|off|[0-9]{1,5}[kmg]?"
 _BARE_URL = r"(https?://[\w.:-]+/?|[\w-]+:|(ssh://)?git@[\w.-]+[:/])"
 
 
@@ -90,10 +92,10 @@ def is_personal(key: str, value: str) -> bool:
     """Whether a setting of the user's can hold no secret and name no other project."""
     section, _, rest = key.partition(".")
     if section == "alias":
-        return not re.search(r"^!|-c |@.*[:/]|://|(^|\s)[~/]", value)
+        return not re.search(r"^!|-c |@.*[:/]|://|(^|[\s='\"])[~/]", value)
     if re.fullmatch(r"url\.https?://[\w.:-]+/?\.(push)?insteadof", key):
         return bool(re.fullmatch(_BARE_URL, value))
-    if "." not in rest and re.fullmatch(_SWITCH, value):
+    if "." not in rest and re.fullmatch(_SHORT_SWITCH, value):
         return not re.fullmatch(_NEEDS_THE_HOST, key) and not re.search("pass|token|key", rest)
     return bool(re.fullmatch(_PERSONAL, key))
 

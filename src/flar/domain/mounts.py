@@ -1,6 +1,6 @@
 """The sandbox's file tree, as values."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from flar.domain.paths import parents, within
@@ -35,6 +35,9 @@ class Layout:
 
     def __init__(self, mounts: Iterable[Mount] = ()) -> None:
         self._mounts = {mount.dest: mount for mount in mounts}
+
+    def __iter__(self) -> Iterator[Mount]:
+        return iter(self._mounts.values())
 
     def add(self, mount: Mount) -> None:
         self._mounts[mount.dest] = mount

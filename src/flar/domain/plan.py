@@ -50,9 +50,10 @@ class Part(NamedTuple):
     hosts: tuple[str, ...] = ()
     """Open when the network is restricted."""
     notices: tuple[str, ...] = ()
-    environ: Mapping[str, str] = {}
+    network_overrides: Mapping[str, str] = {}
     """Proxies and authorities that the agent's own settings put over the host's variables."""
     authority_variables: tuple[str, ...] = ()
+    authorities: bytes = b""
     renewal: Renewal | None = None
 
 
@@ -61,8 +62,8 @@ class Routes(NamedTuple):
 
     egress: Egress
     upstream: Upstream
-    authorities: tuple[str, ...]
-    """Files that the agent trusts on the host, beyond the system's."""
+    authorities: bytes
+    """What the agent trusts on the host beyond the system's, less what a sandbox can write."""
 
 
 class Plan(NamedTuple):
@@ -94,9 +95,9 @@ class Plan(NamedTuple):
 def network_environ(host: Host, parts: Iterable[Part]) -> dict[str, str]:
     environ = dict(host.environ)
     for part in parts:
-        for name in part.environ:
+        for name in part.network_overrides:
             environ.pop(name.lower(), None)
-        environ |= part.environ
+        environ |= part.network_overrides
     return environ
 
 
@@ -119,7 +120,7 @@ def make_plan(
 ) -> Plan:
     """`private` holds flar's and the agents' own folders, which no mount may reveal."""
     layout = _layout(host, workspace, parts, private)
-    routes = _routes(network_environ(host, parts), policy, parts)
+    routes = _routes(host, policy, parts)
     renewal = next((part.renewal for part in parts if part.renewal), None)
     is_shared = policy.network == "host"
     published = () if is_shared else policy.publish
@@ -198,7 +199,8 @@ def _layout(
     return layout
 
 
-def _routes(environ: Mapping[str, str], policy: Settings, parts: list[Part]) -> Routes:
+def _routes(host: Host, policy: Settings, parts: list[Part]) -> Routes:
+    environ = network_environ(host, parts)
     egress = Egress(
         public=policy.network == "isolated",
         rules=tuple(map(parse_rule, policy.allow_hosts)),
@@ -206,8 +208,7 @@ def _routes(environ: Mapping[str, str], policy: Settings, parts: list[Part]) -> 
         ports=policy.allow_ports if policy.network != "host" else (),
         unfiltered=policy.network == "host",
     )
-    names = ("SSL_CERT_FILE", *(name for part in parts for name in part.authority_variables))
-    authorities = tuple(environ[name] for name in names if environ.get(name))
+    authorities = b"".join(part.authorities for part in parts)
     upstream = Upstream() if policy.network == "none" else upstream_of(environ)
     return Routes(egress, upstream, authorities)
 

@@ -15,6 +15,7 @@ from flar.domain.documents import Document
 
 # An access token with less time left is not worth handing out.
 _MARGIN_SECONDS = 60
+_LONGEST = 1e10
 _ERROR_CODE = r"[a-z]+(_[a-z]+){0,7}"
 
 
@@ -41,6 +42,9 @@ def masked(login: Document, rules: Rotation, placeholder: str) -> Document:
     login = deepcopy(login)
     if token(login, rules, rules.field):
         documents.assign(login, rules.tokens[rules.field], placeholder)
+    for path in rules.also_held:
+        for table, key in documents.slots(login, path):
+            table[key] = table[key] and "held-by-flar"
     return login
 
 
@@ -59,6 +63,15 @@ def vetted(body: bytes, renewal: Renewal) -> Document | None:
                 known = ("grant_type", rules.field, *rules.passes)
                 return {k: v for k, v in request.items() if k in known and isinstance(v, str)}
     return None
+
+
+def completed(fields: Document, login: Document, rules: Rotation) -> Document:
+    """The request as it goes out. It can ask for no less than the host's login has."""
+    fields = {**fields, rules.field: token(login, rules, rules.field)}
+    if "scope" in fields:
+        granted = (str(each) for scopes in documents.select(login, rules.scopes) for each in scopes)
+        fields["scope"] = " ".join(dict.fromkeys((*fields["scope"].split(), *granted)))
+    return fields
 
 
 def encoded(fields: Document, rules: Rotation) -> tuple[bytes, bytes]:
@@ -80,7 +93,7 @@ def standing_answer(login: Document, renewal: Renewal, now: float) -> Document |
     answer: Document = {name: text for name in rules.tokens if (text := token(login, rules, name))}
     for scopes in documents.select(login, rules.scopes):
         answer["scope"] = " ".join(map(str, scopes))
-    lifetime = {} if expiry is None else {"expires_in": int(expiry - now)}
+    lifetime = {} if expiry is None else {"expires_in": int(min(_LONGEST, expiry - now))}
     return {**answer, **lifetime, "token_type": "Bearer", rules.field: renewal.placeholder}
 
 
@@ -91,7 +104,7 @@ def renewed(login: Document, answer: Document, rules: Rotation, now: float) -> D
         for value in documents.strings(answer, name):
             documents.assign(login, path, value)
     for name, path in rules.lifetimes.items():
-        if isinstance(seconds := answer.get(name), int | float):
+        if isinstance(seconds := answer.get(name), int | float) and abs(seconds) < _LONGEST:
             documents.assign(login, path, int((now + seconds) * 1000))
     if rules.stamp:
         documents.assign(login, rules.stamp, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now)))

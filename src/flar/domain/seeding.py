@@ -1,21 +1,26 @@
 """The life of a project's fork of an agent's history."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, NoReturn
 
 from transitions import Machine
 
 State = Literal["unseeded", "seeded"]
 
-# trigger, from, to, and the work that must succeed first
-TRANSITIONS: tuple[tuple[str, State, State, str | None], ...] = (
-    ("open", "unseeded", "seeded", "seed"),
-    ("open", "seeded", "seeded", None),
-    ("refresh", "unseeded", "seeded", "seed"),
-    ("refresh", "seeded", "seeded", "top_up"),
-    ("forget", "seeded", "unseeded", "erase"),
-    ("forget", "unseeded", "unseeded", "erase"),
+# trigger, from, to, a condition, and the work that must succeed first. The first fit is taken.
+TRANSITIONS: tuple[tuple[str, State, State, str | None, str | None], ...] = (
+    ("open", "unseeded", "seeded", None, "seed"),
+    ("open", "seeded", "seeded", "is_behind", "top_up"),
+    ("open", "seeded", "seeded", None, None),
+    ("refresh", "unseeded", "seeded", None, "seed"),
+    ("refresh", "seeded", "seeded", None, "top_up"),
+    ("forget", "seeded", "unseeded", None, "erase"),
+    ("forget", "unseeded", "unseeded", None, "erase"),
 )
+
+
+def _not_given() -> NoReturn:
+    raise NotImplementedError
 
 
 class SeedState:
@@ -27,12 +32,14 @@ class SeedState:
         self,
         state: State,
         *,
-        seed: Callable[[], None],
-        top_up: Callable[[], None],
-        erase: Callable[[], None],
+        seed: Callable[[], None] = _not_given,
+        top_up: Callable[[], None] = _not_given,
+        erase: Callable[[], None] = _not_given,
+        is_behind: Callable[[], bool] = _not_given,
     ) -> None:
-        work = {"seed": seed, "top_up": top_up, "erase": erase}
+        """`is_behind` says whether this run needs history that the fork does not cover."""
         self.state = state
+        self.seed, self.top_up, self.erase, self.is_behind = seed, top_up, erase, is_behind
         machine = Machine(
             self,
             states=["unseeded", "seeded"],
@@ -40,8 +47,8 @@ class SeedState:
             auto_transitions=False,
             model_override=True,
         )
-        for trigger, source, dest, before in TRANSITIONS:
-            machine.add_transition(trigger, source, dest, before=work[before] if before else None)
+        for trigger, source, dest, condition, work in TRANSITIONS:
+            machine.add_transition(trigger, source, dest, conditions=condition, before=work)
 
     # The machine replaces these three. They are declared so that a misspelt trigger fails mypy.
     def open(self) -> bool:
@@ -52,12 +59,3 @@ class SeedState:
 
     def forget(self) -> bool:
         raise NotImplementedError
-
-
-def diagram() -> str:
-    """The transition table as Mermaid, for the docs."""
-    arrows = [
-        f"    {source} --> {dest}: {trigger} / {work or 'resume'}"
-        for trigger, source, dest, work in TRANSITIONS
-    ]
-    return "\n".join(["stateDiagram-v2", "    [*] --> unseeded", *arrows])

@@ -1,6 +1,7 @@
 """The user's machine and the one project that a run may see."""
 
 import hashlib
+import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -10,10 +11,10 @@ from flar.domain.paths import within
 
 CACHE = "cache"
 _BASE_FOLDERS = {
-    "XDG_CONFIG_HOME": "~/.config",
-    "XDG_DATA_HOME": "~/.local/share",
-    "XDG_STATE_HOME": "~/.local/state",
-    "XDG_CACHE_HOME": "~/.cache",
+    "XDG_CONFIG_HOME": ".config",
+    "XDG_DATA_HOME": ".local/share",
+    "XDG_STATE_HOME": ".local/state",
+    "XDG_CACHE_HOME": ".cache",
 }
 # These hold the host's sockets and programs, so none of them can be a project as a whole.
 _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/run/user", "/usr/local", "/etc", "/opt")
@@ -30,13 +31,22 @@ class Host(NamedTuple):
     uid: int
     environ: Mapping[str, str]
 
+    def base_folder(self, variable: str) -> str:
+        """`XDG_DATA_HOME` and its like. A relative value does not count."""
+        folder = self.environ.get(variable, "")
+        return (
+            folder.rstrip("/")
+            if folder.startswith("/")
+            else f"{self.home}/{_BASE_FOLDERS[variable]}"
+        )
+
     def with_base_folders(self, toml: bytes) -> bytes:
-        """With `$XDG_DATA_HOME` and its like filled in."""
-        for name, default in _BASE_FOLDERS.items():
-            folder = self.environ.get(name, "").rstrip("/")
-            is_usable = folder.startswith("/") and folder.isprintable()
-            quoted = re.sub(r'["\\]', r"\\\g<0>", folder) if is_usable else default
-            toml = toml.replace(f"${name}/".encode(), f"{quoted}/".encode())
+        """With `$XDG_DATA_HOME/` and its like filled in."""
+        for variable, default in _BASE_FOLDERS.items():
+            folder = self.base_folder(variable)
+            is_default = folder == f"{self.home}/{default}" or not folder.isprintable()
+            quoted = f"~/{default}" if is_default else json.dumps(folder, ensure_ascii=False)[1:-1]
+            toml = toml.replace(f"${variable}/".encode(), f"{quoted}/".encode())
         return toml
 
     @property

@@ -4,8 +4,8 @@ import os
 from functools import cached_property
 
 from flar.adapters import formats
-from flar.adapters.history.store import PROJECTS
 from flar.adapters.safefs import trace
+from flar.adapters.store import PROJECTS
 from flar.adapters.validation import Validator
 from flar.domain.agent import Profile
 from flar.domain.errors import UsageError
@@ -74,6 +74,8 @@ class TomlProfiles:
             profile = self._validator.load(
                 Profile, raw, lambda raw: formats.parse(raw, "toml"), trusted=packaged
             )
+            if not packaged:
+                profile.check()
         except (OSError, ValueError) as error:
             raise UsageError(f"{path}: {error}. Fix or remove this profile.") from None
         return profile._replace(name=name)

@@ -32,6 +32,9 @@ def unpacked(profile: Profile, host: Host, workspace: Workspace, live: bool) -> 
         # If this fails, the agent unpacks into the project's cache instead.
         with suppress(OSError, subprocess.SubprocessError):
             _unpack(program, profile, home, host, workspace)
+    with suppress(OSError):
+        if live:
+            os.utime(home)
     why = f"{profile.name}, unpacked"
     paths = expand(profile.unpacks, "", home)
     return [Mount("ro", host.home + path.removeprefix(home), path, why) for path in paths]

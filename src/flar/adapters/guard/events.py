@@ -69,7 +69,7 @@ class Events:
                 opened = [stack.enter_context(ROOT.open(path)) for path in files]
                 numbers = {self._inotify.add(each.fileno(), IN_OPEN | IN_MODIFY) for each in opened}
                 for folder in folders:
-                    with suppress(FileNotFoundError), ROOT.sub(folder) as tree:
+                    with suppress(FileNotFoundError, NotADirectoryError), ROOT.sub(folder) as tree:
                         numbers.add(self._inotify.add(tree.fd, IN_CREATE | IN_MOVED_TO))
                 self.drain()
                 for each in opened:

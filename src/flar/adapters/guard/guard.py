@@ -12,10 +12,10 @@ from flar.adapters.guard.journal import Journal
 from flar.adapters.guard.layout import Role, Scope, Walk, is_worktree_elsewhere
 from flar.adapters.guard.marks import Mark, mark
 from flar.adapters.guard.seals import Seals
-from flar.adapters.history.store import FolderStores
 from flar.adapters.host.checkouts import pointer_target
 from flar.adapters.host.git import Git, Gits
 from flar.adapters.safefs import ROOT, trace
+from flar.adapters.store import FolderStores
 from flar.adapters.validation import load_record
 from flar.domain import gitconfig
 from flar.domain.autorun import Finding

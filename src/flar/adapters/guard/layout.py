@@ -69,6 +69,8 @@ class Walk:
         """`visit` gets a path, its role, and the config file that pointed to it, if one did."""
         self._scope, self._git, self._gitlinks, self._visitor = scope, git, gitlinks, visit
         self._seen: set[tuple[str, ...]] = set()
+        self.looked_in: set[str] = set()
+        """Folders in which a new entry could have changed the walk."""
 
     def run(self) -> None:
         for path in self._scope.hidden:
@@ -124,6 +126,7 @@ class Walk:
         return real
 
     def _checkout(self, top: str, depth: int) -> None:
+        self.looked_in.add(top)
         dot_git = f"{top}/.git"
         if not ROOT.kind(dot_git) or not self._is_new("checkout", top):
             return
@@ -142,6 +145,9 @@ class Walk:
         if ROOT.kind(gitdir) != "dir" or not self._is_new("gitdir", gitdir, top):
             return
         self._visit(gitdir, "gitdir")
+        self.looked_in |= {
+            f"{gitdir}/{name}" for name in ("sequencer", "rebase-merge", "worktrees")
+        }
         pointer = pointer_target(self._place(f"{gitdir}/commondir", "commondir"))
         common = self._place(pointer, "gitdir") if pointer else gitdir
         settings = [("", entry) for entry in self._scope.user_entries]
@@ -172,6 +178,7 @@ class Walk:
                     self._checkout(folder, depth + 1)
 
     def _modules(self, folder: str, depth: int, is_gitdir: bool = False) -> None:
+        self.looked_in.add(folder)
         for name, kind in ROOT.entries(folder):
             path = f"{folder}/{name}"
             if is_gitdir and name in _NOT_MODULES:

@@ -38,6 +38,7 @@ class Sweeper:
         self._configs = ConfigJudge(scope, git, seals, report)
         self.known = {(each.path, each.role): each for each in marks}
         self.visited: list[tuple[str, Role]] = []
+        self.looked_in: set[str] = set()
         self._edited_on_host: set[str] = set()
         self._events: Events | None = None
         self._since_ns = self._started_ns = 0
@@ -45,7 +46,9 @@ class Sweeper:
     def sweep(self, events: Events) -> None:
         """A check during the run."""
         self._events = events
-        self._walk().run()
+        walk = self._walk()
+        walk.run()
+        self.looked_in = walk.looked_in
 
     def sweep_at_end(self, started_ns: int) -> None:
         """Also looks at the repositories that a `git add -A` would take in.

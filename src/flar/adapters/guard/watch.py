@@ -75,15 +75,14 @@ class RunWatch:
             loose = [path for path, role in visited if role not in ("hidden", "protected")]
             files = [path for path in loose if ROOT.kind(path) == "file"]
             files += [path for gitdir in gitdirs for path in ROOT.glob("*index*", gitdir)]
-            below = [each for top in journal.scope.tops for each in ROOT.walk(top, 1)]
+            places = {*self._sweeper.looked_in, *(path for path, _ in visited)}
+            places |= {folder for path in places for folder in parents(path)}
+            folders = [each for each in places if within_any(each, journal.scope.writable)]
             for folder in (path for path, role in visited if role == "hooks"):
                 files += [path for path, kind in ROOT.walk(folder) if kind == "file"]
             if journal.transcripts:
-                below += [
-                    (journal.transcripts, "dir"),
-                    *ROOT.walk(journal.transcripts, files=False),
-                ]
-            folders = [path for path, kind in below if kind in ("dir", "deep")]
+                below = ROOT.walk(journal.transcripts, files=False)
+                folders += [journal.transcripts, *(path for path, _ in below)]
             return self._events.may_sleep(files, folders)
         return False
 

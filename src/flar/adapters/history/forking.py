@@ -1,22 +1,20 @@
 """Plans a fork, and carries the plan out so that a kill at any moment leaves nothing half done."""
 
-import json
 import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from flar.adapters.history import indexes
 from flar.adapters.history.heads import filled
 from flar.adapters.history.sharing import own_entries
 from flar.adapters.history.staging import Staging
-from flar.adapters.history.store import FolderStores
 from flar.adapters.history.survey import Seen, Survey, open_source
 from flar.adapters.history.worker import DatabaseWorker
 from flar.adapters.host.view import expand
 from flar.adapters.safefs import ROOT, trace
-from flar.adapters.validation import plain
+from flar.adapters.store import FolderStores
 from flar.domain import slugs
 from flar.domain.agent import Profile
 from flar.domain.errors import SandboxError
@@ -35,22 +33,16 @@ from flar.domain.workspace import Host, Workspace
 
 class HistoryForks:
     def __init__(self, host: Host, stores: FolderStores, preload: Callable[[], object]) -> None:
-        """`preload` imports the database code."""
-        self._host, self._stores, self._preload = host, stores, preload
+        self._host, self._stores, self._worker = host, stores, DatabaseWorker(preload)
         self._seen: Seen = {}
-        self._worker: DatabaseWorker | None = None
 
     @contextmanager
     def ready(self, profile: Profile) -> Iterator[None]:
         home, globs = profile.history_on(self._host), (d.glob for d in profile.history.databases)
         if any(os.path.exists(path) for glob in globs for path in expand(glob, home, "")):
-            self._worker = DatabaseWorker(self._preload)
-        try:
+            self._worker.start()
+        with closing(self._worker):
             yield
-        finally:
-            if self._worker:
-                self._worker.close()
-                self._worker = None
 
     def plan(
         self, profile: Profile, workspace: Workspace, how: Transcripts | None, detailed: bool
@@ -68,12 +60,11 @@ class HistoryForks:
         present = frozenset(record.sessions if record else ())
         present |= frozenset(record.shared if record and how and how.shared else ())
         sessions = choose(found, present, withheld)
-        ids = {session.id for session in sessions}
         for source in sources if detailed else ():
             with open_source(source) as tree:
                 for index in profile.history.indexes:
                     if index.format == "jsonl":
-                        sum(1 for _ in indexes.own_lines(tree, index, workspace, ids, withheld))
+                        withheld["damaged"] += indexes.count_damaged(tree, index)
         return SeedPlan(sources, sessions, +withheld, _extras(profile, how, record), how)
 
     def fork(
@@ -82,10 +73,10 @@ class HistoryForks:
         """Call with the store's `changing` lock held. Returns what the user should be told."""
         store = self._stores.of(profile, workspace)
         record, how = store.record(), plan.transcripts
-        folder = f"{store.path}/staging"
+        folder = store.staging
         try:
             ROOT.remove(folder)
-            with Staging(folder, store.home if record else None, self._in_worker) as staging:
+            with Staging(folder, store.home if record else None, self._worker) as staging:
                 notes = staging.build(profile, workspace, plan, advance)
                 before = record or SeedRecord(time.time(), ())
                 if how and how.shared:
@@ -96,10 +87,7 @@ class HistoryForks:
                     updated = before._replace(
                         sessions=tuple(sorted({*before.sessions, *staging.forked}))
                     )
-                ROOT.write(f"{folder}/record.json", json.dumps(plain(updated)).encode())
-                store.write_names(
-                    "staging/covers", store.names("fork/covers") | coverage(workspace, how)
-                )
+                store.stage_record(updated, coverage(workspace, how))
                 staging.publish(store.fork)
         except OSError as error:
             raise SandboxError(
@@ -127,10 +115,6 @@ class HistoryForks:
         if record := store.record():
             ids.update(record.sessions)
         return len(ids)
-
-    def _in_worker(self, function: str, *arguments: object) -> None:
-        self._worker = self._worker or DatabaseWorker(self._preload)
-        self._worker.call(function, *arguments)
 
     def _sources(self, profile: Profile, workspace: Workspace) -> tuple[Source, ...]:
         host = self._host

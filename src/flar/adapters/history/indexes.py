@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -39,19 +40,24 @@ def claims(tree: Tree, source: Source, index: Index, withheld: Withheld) -> Iter
 
 
 def own_lines(
-    tree: Tree, index: Index, workspace: Workspace, ids: Collection[str], withheld: Withheld
+    tree: Tree, index: Index, workspace: Workspace, ids: Collection[str]
 ) -> Iterator[tuple[bytes, Any]]:
     if tree.kind(index.path) != "file":
         return
     wanted = workspace.names if index.folder else ids
-    try:
+    with suppress(OSError):
         for line, value in json_lines(tree, index.path):
-            if value is None:
-                withheld["damaged"] += 1
-            elif any(key in wanted for key in documents.strings(value, index.folder or index.id)):
+            if any(key in wanted for key in documents.strings(value, index.folder or index.id)):
                 yield line.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n") + b"\n", value
+
+
+def count_damaged(tree: Tree, index: Index) -> int:
+    if tree.kind(index.path) != "file":
+        return 0
+    try:
+        return sum(value is None for _, value in json_lines(tree, index.path))
     except OSError:
-        withheld["damaged"] += 1
+        return 1
 
 
 def own_map(tree: Tree, index: Index, workspace: Workspace, ids: Collection[str]) -> dict[str, str]:

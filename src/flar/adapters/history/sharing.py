@@ -2,13 +2,14 @@
 
 import json
 import os
+from binascii import crc32
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal
 
 from flar.adapters.history.heads import filled, has_strayed, read_head
-from flar.adapters.history.store import FolderStores
 from flar.adapters.safefs import ROOT, Tree, trace
+from flar.adapters.store import FolderStores
 from flar.domain import slugs
 from flar.domain.agent import Finder, Profile
 from flar.domain.documents import matches
@@ -18,6 +19,11 @@ from flar.domain.plan import Part
 from flar.domain.workspace import Host, Workspace
 
 _CHECKED = "checked.json"
+_ENDS = "/ends"
+_LONG, _TAIL = 256 * 1024, 4096
+
+Checked = dict[str, dict[str, Any]]
+"""A stamp by folder and name. Under `_ENDS`, the progress by path."""
 
 
 def own_entries(tree: Tree, glob: str, slug: str) -> list[str]:
@@ -38,8 +44,8 @@ def is_neighbour(folder: str, slug: str, profile: Profile, workspace: Workspace)
 class SlugSharing:
     def __init__(self, host: Host, stores: FolderStores) -> None:
         self._host, self._stores = host, stores
-        self._checked: dict[str, dict[str, int]] = {}
-        self._known = self._checked
+        self._unsaved: dict[str, Checked] = {}
+        """By store, what `decide` has found clean, for `prepare` to write."""
 
     def decide(self, profile: Profile, workspace: Workspace, mode: str) -> Transcripts | None:
         sharing = profile.history.sharing
@@ -96,8 +102,8 @@ class SlugSharing:
         if how is None:
             return
         store = self._stores.of(profile, workspace)
-        if self._checked != self._known:
-            store.write(_CHECKED, json.dumps(self._checked).encode())
+        if store.path in self._unsaved:
+            store.write(_CHECKED, json.dumps(self._unsaved.pop(store.path)).encode())
         for record, applies in (("collided", how.collides), ("mixed", how.is_mixed)):
             if applies:
                 store.write_names(record, store.names(record) | {how.slug})
@@ -109,33 +115,50 @@ class SlugSharing:
         """`neighbour` if the folder holds a session of one, even of one that is gone by now;
         `strayed` if one of ours went on in another project; else empty.
 
-        No byte is read twice: the store remembers how far each transcript was found clean.
+        The store remembers which transcripts were clean and, for a long one, up to where.
         """
-        self._checked, found = {}, ""
+        checked: Checked = {_ENDS: {}}
+        store, found = self._stores.of(profile, workspace), ""
         if not os.path.isdir(root := profile.history_on(self._host)):
             return ""
-        self._known = known = _load_sizes(self._stores.of(profile, workspace).read(_CHECKED))
+        known = _load_checked(store.read(_CHECKED))
+        ends = checked[_ENDS] = dict(known.get(_ENDS, {}))
         with Tree.at(root, linked_top=True).for_bulk_work() as tree:
             for finder, folder, pattern in _folders(tree, profile, slug):
-                sizes = tree.sizes(folder) or dict.fromkeys(dict(tree.entries(folder)), -1)
-                done = known.get(folder, {})
-                self._checked[folder] = sizes
-                for name in [
-                    name for name, size in sizes.items() if done.get(name) != size or size < 0
-                ]:
+                stamps = tree.stamps(folder) or dict.fromkeys(dict(tree.entries(folder)), 0)
+                checked[folder], done = stamps, known.get(folder, {})
+                for name in [n for n, stamp in stamps.items() if done.get(n) != stamp or not stamp]:
                     if name.startswith(".") or not matches(name, pattern):
                         continue
-                    start = done.get(name, 0) if sizes[name] > done.get(name, 0) else 0
-                    verdict = _judge(
-                        tree, finder, f"{folder}/{name}", max(start, 0), profile, workspace, slug
-                    )
+                    path = f"{folder}/{name}"
+                    start, end = _progress(tree, path, ends.pop(path, [0, 0]))
+                    verdict = _judge(tree, finder, path, start, profile, workspace, slug)
                     if verdict == "neighbour":
-                        self._checked = {}
                         return verdict
                     if verdict != "clean":
                         found = verdict or found
-                        del sizes[name]
+                        del stamps[name]
+                    elif end:
+                        ends[path] = end
+        if checked != known:
+            self._unsaved[store.path] = checked
         return found
+
+
+def _progress(tree: Tree, path: str, earlier: list[int]) -> tuple[int, list[int] | None]:
+    """Where to go on reading, and the note for next time: a size, and a sum of the last bytes.
+
+    A transcript that was cut and has grown again has other bytes there, and is read anew.
+    """
+
+    def check_sum(end: int) -> int:
+        return crc32(os.pread(file.fileno(), _TAIL, max(end - _TAIL, 0)))
+
+    with suppress(OSError), tree.open(path) as file:
+        if (size := os.fstat(file.fileno()).st_size) > _LONG:
+            is_same = earlier[0] <= size and check_sum(earlier[0]) == earlier[1]
+            return earlier[0] if is_same else 0, [size, check_sum(size)]
+    return 0, None
 
 
 def _folders(tree: Tree, profile: Profile, slug: str) -> Iterator[tuple[Finder, str, str]]:
@@ -148,11 +171,11 @@ def _folders(tree: Tree, profile: Profile, slug: str) -> Iterator[tuple[Finder, 
             yield finder, folder, pattern
 
 
-def _load_sizes(raw: bytes | None) -> dict[str, dict[str, int]]:
+def _load_checked(raw: bytes | None) -> Checked:
     """It is only a cache: without it, everything is read again."""
     with suppress(ValueError):
-        if isinstance(sizes := json.loads(raw or b""), dict):
-            return sizes
+        if isinstance(checked := json.loads(raw or b""), dict):
+            return checked
     return {}
 
 

@@ -3,7 +3,6 @@
 import errno
 import hashlib
 import os
-from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
@@ -11,7 +10,9 @@ from flar.adapters import formats
 from flar.adapters.history import indexes
 from flar.adapters.history.heads import MAX_LINE, filled
 from flar.adapters.history.survey import files_of, open_source
+from flar.adapters.history.worker import DatabaseWorker
 from flar.adapters.safefs import ROOT, TooLargeError, Tree, kind_of
+from flar.adapters.store import COVERS, RECORD
 from flar.domain import documents
 from flar.domain.agent import Database, Index, Profile
 from flar.domain.errors import UnusableError
@@ -25,12 +26,9 @@ _TRY_AGAIN = "Its sessions are missing inside; `flar seed --refresh` tries again
 
 
 class Staging(ExitStack):
-    def __init__(
-        self, folder: str, existing_home: str | None, databases: Callable[..., None]
-    ) -> None:
-        """`databases` calls a function of `sqlite` by its name."""
+    def __init__(self, folder: str, existing_home: str | None, databases: DatabaseWorker) -> None:
         super().__init__()
-        self._existing_home, self._call = existing_home, databases
+        self._existing_home, self._worker = existing_home, databases
         self._folder = folder
         self._home = self.enter_context(ROOT.sub(f"{folder}/home", create=True))
         self._new_files = self.enter_context(self._home.sub("").for_bulk_work())
@@ -92,7 +90,7 @@ class Staging(ExitStack):
         for name in (*self._databases, *self._replaced):
             self._existing.clear(name, "file")
             self._home.move(name, self._existing, name)
-        for name in ("record.json", "covers"):
+        for name in (RECORD, COVERS):
             if ROOT.kind(f"{self._folder}/{name}"):
                 ROOT.move(f"{self._folder}/{name}", ROOT, f"{fork}/{name}")
 
@@ -142,7 +140,7 @@ class Staging(ExitStack):
                         seen.add(_digest(kept))
             for tree, ids in sources:
                 earlier = frozenset(seen)
-                for line, value in indexes.own_lines(tree, index, workspace, ids, Counter()):
+                for line, value in indexes.own_lines(tree, index, workspace, ids):
                     if (digest := _digest(line)) not in earlier:
                         seen.add(digest)
                         out.write(line)
@@ -168,9 +166,9 @@ class Staging(ExitStack):
             dest = f"{self._folder}/home/{name}"
             try:
                 if self._existing and self._existing.kind(name) and name not in self._databases:
-                    self._call("snapshot", self._existing_home, name, f"{dest}.before")
+                    self._worker.snapshot(str(self._existing_home), name, f"{dest}.before")
                     self._home.copy(f"{name}.before", self._home, name)
-                self._call("fork_rows", source, name, dest, database, ids, workspace.names)
+                self._worker.fork_rows(source, name, dest, database, ids, workspace.names)
             except UnusableError as error:
                 notes.append(f"{source.path}/{name} was left out ({error}).")
             else:

@@ -8,20 +8,43 @@ import gc
 import os
 import pickle
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
+
+from flar.domain.agent import Database
+from flar.domain.history import Source
 
 
 class DatabaseWorker:
     def __init__(self, preload: Callable[[], object]) -> None:
+        """`preload` imports the database code."""
+        self._preload, self._pid = preload, 0
+
+    def fork_rows(
+        self,
+        source: Source,
+        name: str,
+        dest: str,
+        rules: Database,
+        ids: Collection[str],
+        folders: Collection[str],
+    ) -> None:
+        self._call("fork_rows", source, name, dest, rules, ids, folders)
+
+    def snapshot(self, home: str, name: str, dest: str) -> None:
+        self._call("snapshot", home, name, dest)
+
+    def start(self) -> None:
+        if self._pid:
+            return
         (asked, ask), (told, tell) = os.pipe(), os.pipe()
         self._pid = os.fork()
         if self._pid == 0:
             try:
                 os.close(ask)
                 gc.disable()
-                preload()
+                self._preload()
                 _serve(asked, tell)
             finally:
                 os._exit(0)
@@ -29,8 +52,9 @@ class DatabaseWorker:
         os.close(tell)
         self._ask, self._told = open(ask, "wb"), open(told, "rb")  # noqa: SIM115
 
-    def call(self, function: str, *arguments: Any) -> None:
+    def _call(self, function: str, *arguments: Any) -> None:
         """A function of `sqlite`. What it raises is raised here."""
+        self.start()
         try:
             pickle.dump((function, arguments), self._ask)
             self._ask.flush()
@@ -41,11 +65,14 @@ class DatabaseWorker:
             raise error
 
     def close(self) -> None:
+        if not self._pid:
+            return
         os.kill(self._pid, signal.SIGKILL)
         with suppress(BrokenPipeError):
             self._ask.close()
         self._told.close()
         os.waitpid(self._pid, 0)
+        self._pid = 0
 
 
 def _serve(asked: int, tell: int) -> None:

@@ -14,8 +14,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from flar.adapters import formats
-from flar.adapters.history.store import FolderStore
 from flar.adapters.safefs import ROOT, Tree, trace
+from flar.adapters.store import FolderStore
 from flar.domain import documents, homefiles, rotation
 from flar.domain.agent import HomeFile, Rotation
 from flar.domain.documents import Document

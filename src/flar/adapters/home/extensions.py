@@ -20,9 +20,9 @@ def show_extensions(view: View, profile: Profile, files: AgentFiles) -> None:
             real = view.show(path, why) if path not in copied else None
             if real and pattern in profile.extensions:
                 _show_link_targets(view, real)
-    for setting in profile.path_settings:
-        for path in files.references(setting):
-            view.show(absolute(path, agent_home, home), f"named in {profile.name}'s settings")
+    named = [path for setting in profile.path_settings for path in files.strings(setting)]
+    for path in (*named, *files.referred_files()):
+        view.show(absolute(path, agent_home, home), f"named in {profile.name}'s settings")
     commands = [line for setting in profile.command_settings for line in files.strings(setting)]
     servers = (server for setting in profile.server_settings for server in files.values(setting))
     for script in filter(

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from flar.adapters.history.store import FolderStores
 from flar.adapters.home import extensions, providers
 from flar.adapters.home.loan import HomeLoan
 from flar.adapters.home.logins import Logins
 from flar.adapters.home.renewal import hold_back
 from flar.adapters.home.settings import AgentFiles
 from flar.adapters.host.view import View
+from flar.adapters.store import FolderStores
 from flar.domain import environment
 from flar.domain.agent import Profile
 from flar.domain.mounts import fresh
@@ -60,7 +60,9 @@ class AgentHomes:
             secrets=logins.secrets,
             hosts=(*profile.hosts, *(place for place, _ in providers.endpoints(profile, files))),
             notices=tuple(notices),
-            environ={k: v for c in (*files.settings, *logins.copies) for k, v in c.environ.items()},
+            network_overrides={
+                k: v for c in (*files.settings, *logins.copies) for k, v in c.environ.items()
+            },
             authority_variables=profile.authority_variables,
             renewal=renewal,
         )

@@ -53,9 +53,7 @@ class Logins:
         self.copies += copies
         found = [f"the variable {variable.name}" for variable in variables if variable.value]
         found += [f"the file {copy.name}" for copy in copies if copy.content() is not None]
-        found += [
-            f"the setting {each}" for each in login.settings if self._files.is_set_inside(each)
-        ]
+        found += ["its settings"] if any(map(self._files.is_set_inside, login.settings)) else []
         self.found = found[0] if found else ""
         if items := self._keyring_items(login):
             try:

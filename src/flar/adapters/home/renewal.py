@@ -3,8 +3,8 @@
 import os
 
 from flar.adapters import formats
+from flar.adapters.authority import key_and_chain
 from flar.adapters.home.logins import Logins
-from flar.adapters.rotation.authority import key_and_chain
 from flar.domain import rotation
 from flar.domain.agent import Rotation
 from flar.domain.rotation import Renewal

@@ -1,16 +1,19 @@
 """An agent's files, and what the host's own copies of them say."""
 
 import hashlib
+import json
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from flar.adapters import formats
-from flar.adapters.history.store import FolderStore
 from flar.adapters.home.copies import Copy, Place
 from flar.adapters.host.view import expand
+from flar.adapters.store import FolderStore
 from flar.domain import documents
 from flar.domain.agent import HomeFile, Profile
+from flar.domain.paths import absolute
 from flar.domain.workspace import Host, Workspace
 
 
@@ -57,9 +60,15 @@ class AgentFiles:
 
     def references(self, setting: str) -> list[str]:
         """Like `strings`, but of one such as `{env:NAME}` only the name."""
-        pattern = self._profile.reference
+        pattern = self._profile.variable_reference
         found = ((text, pattern and re.search(pattern, text)) for text in self.strings(setting))
         return [inner[1] if inner else text for text, inner in found]
+
+    def referred_files(self) -> Iterator[str]:
+        for copy in self.settings if self._profile.file_reference else ():
+            text = json.dumps(copy.host_document, ensure_ascii=False)
+            for path in re.findall(self._profile.file_reference, text):
+                yield absolute(path, os.path.dirname(copy.source), self.place.host.home)
 
     def filled(self, template: str) -> str | None:
         """With `{SETTING}` and `{home_digest}` filled in. None if a setting has no value."""

@@ -2,17 +2,26 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
-from flar.adapters.host.view import View
-from flar.adapters.safefs import ROOT, trace
+from flar.adapters.host.view import View, expand
+from flar.adapters.safefs import trace
 from flar.domain.environment import AUTHORITY_FILES, Variable
+from flar.domain.paths import absolute, within_any
 from flar.domain.plan import Part, PrivateFile, private_folder
-from flar.domain.workspace import Host, Workspace
+from flar.domain.workspace import Host
 
 _MAX_BUNDLE = 16 << 20
 _WHY = "trusted certificates"
-_SYSTEM_BUNDLES = (
+_MAX_IN_FOLDER = 1000
+_SYSTEM_FOLDERS = (
+    "/etc/ssl/certs",
+    "/etc/pki/tls/certs",
+    "/etc/pki/ca-trust",
+    "/usr",
+    "/nix/store",
+)
+SYSTEM_BUNDLES = (
     *("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"),
     *("/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"),
 )
@@ -22,32 +31,45 @@ _KEY = rb"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*PRIVATE KEY-
 def certificates(
     view: View,
     host: Host,
-    workspace: Workspace,
     environ: Mapping[str, str],
-    more_names: Iterable[str],
+    agents_names: Sequence[str],
     own: bytes,
+    writable: Sequence[str],
 ) -> Part:
     """Bundles go in as copies, without any key that they hold, and with `own` at their end."""
-    sources = {
-        name: path for name in (*AUTHORITY_FILES, *more_names) if (path := environ.get(name))
-    }
+
+    def content(path: str) -> bytes:
+        raw = view.read(absolute(path, host.cwd, host.home), _MAX_BUNDLE) or b""
+        return re.sub(_KEY, b"", raw) if b"PRIVATE KEY" in raw else raw
+
+    def is_hosts_own(path: str) -> bool:
+        links, real = trace(absolute(path, host.cwd, host.home))
+        return not any(within_any(step, writable) for step in (real, *dict(links)))
+
+    sources = {n: path for n in (*AUTHORITY_FILES, *agents_names) if (path := environ.get(n))}
+    for_flar = [sources[name] for name in ("SSL_CERT_FILE", *agents_names) if name in sources]
     if own:
-        system = next(filter(os.path.exists, _SYSTEM_BUNDLES), "")
+        system = next(filter(os.path.exists, SYSTEM_BUNDLES), "")
         bundle = sources.setdefault("SSL_CERT_FILE", sources.get("NIX_SSL_CERT_FILE", system))
         sources = {"REQUESTS_CA_BUNDLE": bundle, "NODE_EXTRA_CA_CERTS": "", **sources}
-    files: dict[str, PrivateFile] = {}
-    for path in dict.fromkeys(sources.values()):
-        links, real = trace(os.path.join(host.cwd, path))
-        content = None if workspace.chooses(links, real) else ROOT.read_or_none(real, _MAX_BUNDLE)
-        if content or own:
-            content = content or b""
-            content = re.sub(_KEY, b"", content) if b"PRIVATE KEY" in content else content
-            copy = f"{private_folder(host.home)}/authorities-{len(files)}.pem"
-            files[path] = PrivateFile(copy, content + b"\n" + own, _WHY)
-    variables = [
-        Variable(n, files[path].path, _WHY) for n, path in sources.items() if path in files
-    ]
-    folders = environ.get("SSL_CERT_DIR", "").split(":")
-    if shown := [each for each in folders if each.startswith("/") and view.show(each, _WHY)]:
-        variables.append(Variable("SSL_CERT_DIR", ":".join(shown), _WHY))
-    return Part(variables=tuple(variables), files=tuple(files.values()))
+    private, files, variables = f"{private_folder(host.home)}/authorities", [], []
+    contents = {path: content(path) for path in dict.fromkeys(sources.values())}
+    for number, (path, found) in enumerate(contents.items()):
+        if found or own:
+            files.append(PrivateFile(f"{private}-{number}.pem", found + b"\n" + own, _WHY))
+            variables += [Variable(n, files[-1].path, _WHY) for n in sources if sources[n] == path]
+    folders = []
+    for folder in filter(os.path.isabs, environ.get("SSL_CERT_DIR", "").split(":")):
+        if within_any(trace(folder)[1], _SYSTEM_FOLDERS):
+            folders += [folder] if view.show(folder, _WHY) else []
+            continue
+        folders.append(f"{private}-folder-{len(folders)}")
+        for path in expand("*.0", folder, host.home)[:_MAX_IN_FOLDER]:
+            contents[path] = content(path)
+            for_flar.append(path)
+            files.append(
+                PrivateFile(f"{folders[-1]}/{os.path.basename(path)}", contents[path], _WHY)
+            )
+    variables += [Variable("SSL_CERT_DIR", ":".join(folders), _WHY)] if folders else []
+    trusted = b"\n".join(contents[path] for path in dict.fromkeys(for_flar) if is_hosts_own(path))
+    return Part(variables=tuple(variables), files=tuple(files), authorities=trusted)

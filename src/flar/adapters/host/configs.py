@@ -4,8 +4,8 @@ import json
 import re
 from typing import Any
 
-from flar.adapters.history.store import FolderStores
 from flar.adapters.safefs import ROOT, TooLargeError, trace
+from flar.adapters.store import FolderStores
 from flar.adapters.validation import Validator
 from flar.domain.documents import Document
 from flar.domain.errors import UsageError
@@ -22,9 +22,10 @@ class JsonConfigs:
     def __init__(self, host: Host, validator: Validator, stores: FolderStores) -> None:
         self._host, self._validator, self._stores = host, validator, stores
 
-    def user(self) -> Settings:
+    def user(self, base: str) -> Settings:
+        """Relative paths start at `base`."""
         path = f"{self._host.config_dir}/config.json"
-        return self._read(path, trace(path)[1])
+        return self._read(path, trace(path)[1]).checked(path, base, self._host.home)
 
     def project(self, workspace: Workspace) -> Settings:
         path = f"{workspace.root}/.flar.json"

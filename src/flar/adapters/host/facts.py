@@ -16,15 +16,8 @@ def current_host() -> Host:
     except FileNotFoundError:
         raise UsageError("the current folder no longer exists. Change to one that does.") from None
 
-    def flar_dir(variable: str, default: str) -> str:
-        base = environ.get(variable, "")
-        return os.path.realpath(f"{base if os.path.isabs(base) else f'{home}/{default}'}/flar")
-
-    return Host(
-        home=os.path.realpath(home),
-        config_dir=flar_dir("XDG_CONFIG_HOME", ".config"),
-        state_dir=flar_dir("XDG_STATE_HOME", ".local/state"),
-        cwd=cwd,
-        uid=os.geteuid(),
-        environ=environ,
+    host = Host(os.path.realpath(home), "", "", cwd, os.geteuid(), environ)
+    return host._replace(
+        config_dir=os.path.realpath(f"{host.base_folder('XDG_CONFIG_HOME')}/flar"),
+        state_dir=os.path.realpath(f"{host.base_folder('XDG_STATE_HOME')}/flar"),
     )

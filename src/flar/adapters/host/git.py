@@ -64,12 +64,9 @@ class Git:
                 files.append(file := origin.removeprefix("file:"))
                 if is_include(entries[-1][0]):
                     files.append(absolute(entries[-1][1], os.path.dirname(file), self._host.home))
-        defaults = (f"{self._host.home}/.gitconfig", f"{self.config_home}/git/config")
+        config_home = self._host.base_folder("XDG_CONFIG_HOME")
+        defaults = (f"{self._host.home}/.gitconfig", f"{config_home}/git/config")
         return UserConfig(tuple(entries), tuple(dict.fromkeys((*files, *defaults))))
-
-    @property
-    def config_home(self) -> str:
-        return self._host.environ.get("XDG_CONFIG_HOME") or f"{self._host.home}/.config"
 
     def entries(self, config: bytes) -> list[Entry] | None:
         """A config file's own entries, includes not followed. None if git rejects it."""

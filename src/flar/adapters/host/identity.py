@@ -2,7 +2,6 @@
 
 from flar.adapters.host.git import Git
 from flar.adapters.host.view import View
-from flar.adapters.safefs import ROOT, trace
 from flar.domain import gitconfig
 from flar.domain.environment import given
 from flar.domain.paths import absolute, from_home, within
@@ -24,11 +23,12 @@ _FILES = {
 def git_identity(git: Git, view: View, host: Host, workspace: Workspace) -> Part:
     config = dict(git.user_config.entries)
     personal = [entry for entry in git.user_config.entries if gitconfig.is_personal(*entry)]
+    if config.get("push.autosetupremote", "").lower() in ("true", "yes", "on", "1"):
+        personal.append(("push.default", "current"))
     files = []
     for key, name in _FILES.items():
-        default = "" if name == "template" else f"{git.config_home}/git/{name}"
-        links, real = trace(absolute(config.get(key) or default, "/", host.home))
-        if not workspace.chooses(links, real) and (content := ROOT.read_or_none(real, 1 << 20)):
+        default = "" if name == "template" else f"{host.base_folder('XDG_CONFIG_HOME')}/git/{name}"
+        if content := view.read(absolute(config.get(key) or default, "/", host.home), 1 << 20):
             files.append(PrivateFile(f"{host.home}/.config/git/{name}", content, f"git {name}"))
             personal.append((key, files[-1].path))
     hooks = from_home(config.get("core.hookspath", ""), host.home)

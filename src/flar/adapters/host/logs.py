@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 
-from flar.adapters.history.store import FolderStores
+from flar.adapters.store import FolderStores
 from flar.adapters.validation import load_record
 from flar.domain.connections import RunLog
 from flar.domain.errors import FlarError

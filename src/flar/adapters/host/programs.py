@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterator
 
-from flar.adapters.history.store import PROJECTS, FolderStore
 from flar.adapters.safefs import trace
+from flar.adapters.store import PROJECTS, FolderStore
 from flar.domain.paths import parents, within
 from flar.domain.workspace import Host, Workspace
 

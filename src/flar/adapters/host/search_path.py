@@ -38,7 +38,7 @@ def search_path(view: View, layout: Layout, host: Host, more: Iterable[str]) -> 
         elif folder.startswith("/") and (real := trace(folder)[1]) not in (host.home, "/"):
             if real in personal:
                 _show_programs(view, layout, real)
-            if any(mount.dest.rpartition("/")[0] == real for mount in view.mounts):
+            if any(mount.dest.rpartition("/")[0] == real for mount in (*layout, *view.mounts)):
                 view.lead_to(folder, "on PATH")
                 folders.append(folder)
     variables = [Variable("PATH", ":".join(dict.fromkeys((*folders, *_FALLBACK_PATH))), "tools")]

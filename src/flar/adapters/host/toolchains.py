@@ -19,6 +19,7 @@ from flar.domain.toolchains import Manager, Toolchains
 from flar.domain.workspace import Host, Workspace
 
 _VIRTUALENVS = (".venv", "venv", "env")
+_INTERPRETER = ("bin", "lib", "include", "ssl")
 _MAX_SETTINGS = 1 << 20
 
 
@@ -37,11 +38,14 @@ class ToolchainFinder:
         traced = {folder: trace(folder) for folder in folders}
         self._bins = [real for links, real in traced.values() if not workspace.chooses(links, real)]
         self._on_path = [*self._bins, *linked_programs(host, self._bins)]
+        links, active = trace(host.environ.get("VIRTUAL_ENV") or "/")
+        self._on_path += [] if workspace.chooses(links, active) else [active]
         self._pythons = {
             name: python
             for name in _VIRTUALENVS
             if (python := _base_python(f"{workspace.root}/{name}"))
         }
+        self._covers: list[Mount] = []
         self._token_files: list[str] = []
         self._variables = environment.passed(host.environ, known.choices, "tools")
         self._files: list[PrivateFile] = []
@@ -71,11 +75,10 @@ class ToolchainFinder:
                     f"{name} was made with {python}, which is in no toolchain that flar knows. "
                     "If you trust that, add its installation with --ro."
                 )
-        covers = [
-            fresh("blank", real, "may hold a token")
-            for real in (trace(path)[1] for path in self._token_files if os.path.isfile(path))
-            if not within(real, self._workspace.root)
-        ]
+        covers = list(self._covers)
+        for links, real in (trace(path) for path in self._token_files if os.path.isfile(path)):
+            if not (within(real, self._workspace.root) or self._workspace.chooses(links, real)):
+                covers.append(fresh("blank", real, "may hold a token"))
         return Part(
             covers=tuple(covers),
             variables=tuple(self._variables),
@@ -101,15 +104,18 @@ class ToolchainFinder:
 
         shown = [view.show(path.removesuffix("/."), why) for path in paths(manager.show)]
         by_project = [trace(python)[1] for python in self._pythons.values()]
-        for patterns, choosers in (
-            (manager.interpreters, self._on_path + by_project),
-            (manager.environments, self._on_path),
-        ):
-            for path in paths(patterns):
-                real = trace(path)[1]
-                if any(within(chooser, real) for chooser in choosers):
-                    shown.append(view.show(path, why))
-                    self._token_files += [f"{real}/{secret}" for secret in self._known.token_files]
+        for path in paths((*manager.interpreters, *manager.environments)):
+            real = trace(path)[1]
+            if any(folder and within(real, folder) for folder in shown[: len(manager.show)]):
+                view.mounts.append(fresh("empty", os.path.dirname(real), "others' environments"))
+            if any(within(chooser, real) for chooser in self._on_path):
+                shown.append(view.show(path, why))
+                self._token_files += [f"{real}/{each}" for each in self._known.token_files]
+            elif manager.interpreters and any(within(python, real) for python in by_project):
+                # It may be another project's, so only what an interpreter needs is shown.
+                shown += [view.show(f"{path}/{part}", why) for part in _INTERPRETER]
+                packages = expand("lib/python*/site-packages", real, self._host.home)
+                self._covers += [fresh("empty", trace(each)[1], why) for each in packages]
         if not any(shown):
             return
         self._token_files += paths(manager.token_files)
@@ -121,11 +127,10 @@ class ToolchainFinder:
     def _copy_settings(self, manager: Manager, home: str, why: str) -> None:
         for file in manager.settings:
             path = absolute(file.path, home, self._host.home)
-            links, real = trace(path)
-            raw = ROOT.read_or_none(real, _MAX_SETTINGS)
+            raw = self._view.read(path, _MAX_SETTINGS)
             # The tool itself says best what is wrong with a file, and does so on the host too.
             with suppress(ValueError):
-                if raw is not None and not self._workspace.chooses(links, real):
+                if raw is not None:
                     document = formats.parse(raw, file.format)
                     document = homefiles.scoped(document, file, self._workspace, ())
                     inside = absolute(file.moved or path, home, self._host.home)
@@ -141,7 +146,7 @@ class ToolchainFinder:
         if Layout(self._view.mounts).shows(f"{prefix}/bin") or within(prefix, self._workspace.root):
             return False
         found = (path for marker in self._known.markers for path in expand(marker, prefix, home))
-        above = (each for each in parents(prefix) if each != home and within(each, home))
+        above = (each for each in (prefix, *parents(prefix)) if each != home and within(each, home))
         is_in_project = any(os.path.exists(f"{folder}/.git") for folder in above)
         return any(map(os.path.exists, found)) and not is_in_project
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 
-from flar.adapters.safefs import trace
+from flar.adapters.safefs import ROOT, trace
 from flar.domain.documents import matches
 from flar.domain.mounts import Mount, same
 from flar.domain.paths import within
@@ -46,6 +46,11 @@ class View:
             self.mounts.append(same("ro", real, why))
         self._add(links, why)
         return real
+
+    def read(self, path: str, limit: int) -> bytes | None:
+        """A file of the user's, for a copy. Not one that a link in the project has chosen."""
+        links, real = trace(path)
+        return None if self._workspace.chooses(links, real) else ROOT.read_or_none(real, limit)
 
     def lead_to(self, path: str, why: str) -> str:
         """Recreate only the links on the way to `path`."""

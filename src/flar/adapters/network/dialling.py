@@ -1,11 +1,12 @@
 """Resolves a name on the host, checks every address, and dials only what was checked."""
 
 import errno
+import math
 import socket
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from ipaddress import ip_address
 from ssl import SSLContext
 from typing import NamedTuple
@@ -28,6 +29,9 @@ _CONNECT_SECONDS = 30
 _HEAD_START_SECONDS = 0.25
 # Behind a company's proxy, a lookup of an outside name may never be answered.
 _LOOKUP_SECONDS = 3
+MAX_LOOKUPS = 512
+_LOOKUPS = trio.CapacityLimiter(math.inf)
+_MAX_SILENT_NAMES = 1000
 RTM_NEWROUTE, RTM_GETROUTE, NLM_F_REQUEST, RTA_DST, RTN_UNICAST = 24, 26, 1, 1, 1
 
 
@@ -47,6 +51,7 @@ class Line(NamedTuple):
 class Dialler:
     def __init__(self, routes: Routes, ledger: Ledger, tasks: trio.Nursery) -> None:
         self._routes, self._egress, self._ledger, self._tasks = routes, routes.egress, ledger, tasks
+        self._silent: set[str] = set()
 
     async def dial(self, name: str, port: int, is_tunnel: bool) -> Line:
         """Raises RefusedError, or OSError if the host cannot be reached."""
@@ -93,8 +98,11 @@ class Dialler:
     ) -> tuple[SocketType, bytes]:
         """That proxy chooses among a name's addresses, so all that are known here must pass."""
         refusals = [self._egress.unresolved_refusal(name, port)]
-        with trio.move_on_after(_LOOKUP_SECONDS), suppress(socket.gaierror):
-            refusals = list((await self._verdicts(name, port)).values())
+        if name not in self._silent:
+            with trio.move_on_after(_LOOKUP_SECONDS) as lookup, suppress(socket.gaierror):
+                refusals = list((await self._verdicts(name, port)).values())
+            if lookup.cancelled_caught and len(self._silent) < _MAX_SILENT_NAMES:
+                self._silent.add(name)
         self._check(name, port, next(filter(None, refusals), None))
         try:
             connection = await _connect(await _resolve(gateway.host), gateway.port)
@@ -183,7 +191,11 @@ async def _resolve(name: str) -> Sequence[Address]:
         return [address]
     if is_localhost(name):
         return LOOPBACK
-    found = await trio.socket.getaddrinfo(name.encode(), None, type=socket.SOCK_STREAM)
+    # Waiting for a thread must not count as a lookup that got no answer.
+    if _LOOKUPS.borrowed_tokens >= MAX_LOOKUPS:
+        raise OSError(errno.EAGAIN, "too many lookups at once")
+    lookup = partial(socket.getaddrinfo, name.encode(), None, type=socket.SOCK_STREAM)
+    found = await trio.to_thread.run_sync(lookup, abandon_on_cancel=True, limiter=_LOOKUPS)
     addresses = dict.fromkeys(literal(str(info[4][0])) for info in found)
     if usable := [address for address in addresses if address]:
         return usable

@@ -1,28 +1,31 @@
 """TLS as a layer under an ordinary socket, so that the proxy's HTTP code serves both."""
 
 import os
+import re
 import ssl
-from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 
 import trio
 from trio.abc import Stream
 from trio.socket import SocketType
 
 from flar.adapters import libc
+from flar.adapters.host.certificates import SYSTEM_BUNDLES
 from flar.adapters.safefs import by_descriptor
 
 _HANDSHAKE_SECONDS = 30
+_CERTIFICATE = rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----"
 
 
-def verifying(extra_authorities: Iterable[str]) -> ssl.SSLContext:
-    """Trusts what the host's agent does: the system or `SSL_CERT_FILE`, and its own files."""
-    context = ssl.create_default_context()
-    # Python 3.13 is stricter than the agents, and would reject many a company's authority.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    for path in extra_authorities:
-        with suppress(OSError):
-            context.load_verify_locations(path)
+def verifying(authorities: bytes) -> ssl.SSLContext:
+    """The system's and the given ones. OpenSSL is not left to read what the variables name."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    for path in islice(filter(os.path.exists, SYSTEM_BUNDLES), 1):
+        context.load_verify_locations(path)
+    for certificate in re.findall(_CERTIFICATE, authorities):
+        with suppress(ssl.SSLError, ValueError):
+            context.load_verify_locations(cadata=certificate.decode())
     return context
 
 

@@ -80,7 +80,9 @@ def _under_lock(job: Job, login: HostLogin) -> Outcome:
     if standing := rotation.standing_answer(before, renewal, time.time()):
         return Outcome(200, standing)
     login.check_room()
-    status, body = trio.run(_post, job, *rotation.encoded({**job.fields, rules.field: real}, rules))
+    status, body = trio.run(
+        _post, job, *rotation.encoded(rotation.completed(job.fields, before, rules), rules)
+    )
     answer = formats.parse_untrusted(body, "json") or {}
     if status != 200 or not documents.strings(answer, "access_token"):
         status, problem = status if status >= 400 else 502, f"{rules.host} answered {status}"
@@ -111,6 +113,7 @@ async def _post(job: Job, kind: bytes, body: bytes) -> tuple[int, bytes]:
     headers = [
         (b"Host", authority(rules.host, rules.port).removesuffix(":443").encode()),
         *job.headers,
+        (b"Accept", b"application/json"),
         (b"Content-Type", kind),
         (b"Content-Length", b"%d" % len(body)),
     ]

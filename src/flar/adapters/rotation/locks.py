@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from flar.domain.agent import Lock
 
 _PAUSE_SECONDS = 0.02
+_STALE_SECONDS = 60
 
 
 @contextmanager
@@ -40,7 +41,7 @@ def _take(lock: Lock, path: str, held: ExitStack) -> bool:
         return False
     except FileExistsError:
         with suppress(FileNotFoundError):
-            if time.time() - os.stat(path).st_mtime > lock.stale_seconds:
+            if time.time() - os.stat(path).st_mtime > _STALE_SECONDS:
                 _remove(path)
         return False
     return True

@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import signal
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -60,9 +61,8 @@ class HostLogin:
     def check_room(self) -> None:
         """A token is spent only if its successor can be saved."""
         if not self._item:
-            with suppress(InterruptedError), ROOT.replacing(self._path) as draft:
-                os.posix_fallocate(draft.fileno(), 0, os.stat(self._path).st_size + _ROOM)
-                raise InterruptedError
+            with tempfile.TemporaryFile(dir=os.path.dirname(self._path)) as trial:
+                os.posix_fallocate(trial.fileno(), 0, os.stat(self._path).st_size + _ROOM)
 
     def update(self, change: Callable[[Document], Document]) -> None:
         with ExitStack() as locks:

@@ -14,7 +14,7 @@ from flar.adapters.sandbox.mountpoints import MountPoints
 from flar.adapters.sandbox.namespaces import Namespace, lock_inside
 from flar.adapters.sandbox.procfs import state_and_parent
 from flar.adapters.sandbox.sentry import Sentry, end_sandbox
-from flar.adapters.sandbox.services import Services, furnish, inner_sockets
+from flar.adapters.sandbox.services import Services, furnish, insider_for
 from flar.adapters.sandbox.signals import SignalRelay
 from flar.adapters.sandbox.spawning import Spawned
 from flar.domain.connections import Ledger
@@ -45,7 +45,7 @@ def attend(
     serve: Callable[[Services], None],
 ) -> int:
     plan, on_host, mount_points, relay, spawned = started
-    inner = inner_sockets(plan)
+    inner = insider_for(plan, host)
     ledger.save()
     agent = spawned.await_agent()
     log.info("sandbox stands; the agent is process %d", agent)
@@ -54,7 +54,7 @@ def attend(
             init = libc.pidfd_open(state_and_parent(agent)[1])
             stack.callback(end_sandbox, init)
             if inner:
-                inner.join(agent)
+                inner.move_in(agent)
             root = Tree.at(f"/proc/{agent}/root")
             mount_points.verify(root)
             ended = libc.pidfd_open(spawned.monitor)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from flar.adapters.host.programs import for_the_host
-from flar.adapters.sandbox.listeners import listen_on_host
+from flar.adapters.sandbox import stdin
+from flar.adapters.sandbox.listeners import listen_on_host, on_loopback
 from flar.adapters.sandbox.mountpoints import MountPoints
 from flar.adapters.sandbox.signals import SignalRelay
 from flar.adapters.sandbox.spawning import Spawned
@@ -34,7 +35,12 @@ class Bubblewrap:
     def run(
         self, plan: Plan, workspace: Workspace, guarded: Guarded, loan: Loan | None, ledger: Ledger
     ) -> int:
-        bwrap = self.check(workspace)
+        with stdin.detached():
+            return self._run(self.check(workspace), plan, guarded, loan, ledger)
+
+    def _run(
+        self, bwrap: str, plan: Plan, guarded: Guarded, loan: Loan | None, ledger: Ledger
+    ) -> int:
         plan, on_host = listen_on_host(plan)
         mount_points = MountPoints(plan)
         relay = SignalRelay()
@@ -48,6 +54,14 @@ class Bubblewrap:
         started = Started(plan, on_host, mount_points, relay, spawned)
         with guarded.watching() as watch:
             return attend(self._host, started, watch, loan, ledger, self._serve)
+
+    def can_publish(self, port: int) -> bool:
+        try:
+            for listener in on_loopback(port):
+                listener.close()
+        except OSError:
+            return False
+        return True
 
     def run_bare(self, command: Sequence[str], workspace: Workspace) -> int:
         """Become `command`, with no sandbox at all."""

@@ -13,7 +13,8 @@ from flar.adapters.safefs import Tree
 
 NS_GET_USERNS = 0xB701
 MS_RDONLY, MS_REMOUNT, MS_BIND = 1, 32, 4096
-_CONGESTION_CONTROL = "/proc/sys/net/ipv4/tcp_congestion_control"
+_CONGESTION_CONTROL = "net/ipv4/tcp_congestion_control"
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 
 
 class Namespace:
@@ -31,19 +32,20 @@ class Namespace:
                 os._exit(1)
         return os.waitpid(child, 0)[1] == 0
 
-    def enter(self) -> None:
+    def enter(self, *others: "Namespace") -> None:
         # bubblewrap may nest a second user namespace; the rights are in the one that owns this.
         libc.call("setns", fcntl.ioctl(self._fd, NS_GET_USERNS), 0)
-        libc.call("setns", self._fd, 0)
+        for each in (self, *others):
+            libc.call("setns", each._fd, 0)
 
 
-class InnerSockets:
-    """New sockets in the sandbox's network, from a child that ends when this is closed.
+class Insider:
+    """A child with all rights over a sandbox's namespaces. It ends when this is closed.
 
     Create it while bubblewrap is at work: the fork then costs no time.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, has_network: bool, seals_devices: bool) -> None:
         self.channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._child = os.fork()
@@ -51,19 +53,21 @@ class InnerSockets:
                 try:
                     os.closerange(0, theirs.fileno())
                     os.closerange(theirs.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
-                    Namespace(int(theirs.recv(16)), "net").enter()
-                    # The sandbox has nothing but loopback.
-                    with suppress(OSError), open(_CONGESTION_CONTROL, "wb", 0) as setting:
-                        setting.write(UNPACED)
+                    _move_in(int(theirs.recv(16)), has_network, seals_devices)
+                    theirs.send(b".")
                     while family := theirs.recv(1):
                         self._make(family[0], theirs)
                 finally:
                     os._exit(0)
 
-    def join(self, pid: int) -> None:
+    def move_in(self, pid: int) -> None:
         self.channel.send(b"%d" % pid)
 
-    def new(self, family: int) -> socket.socket:
+    def await_arrival(self) -> None:
+        if not self.channel.recv(1):
+            raise OSError(errno.EPERM, os.strerror(errno.EPERM))
+
+    def new_socket(self, family: int) -> socket.socket:
         self.channel.send(bytes([family]))
         answer, fds, _, _ = socket.recv_fds(self.channel, 1, 1)
         if not fds:
@@ -87,6 +91,25 @@ class InnerSockets:
             channel.send(b".")
 
 
+def _move_in(pid: int, has_network: bool, seals_devices: bool) -> None:
+    network, mounts = Namespace(pid, "net"), Namespace(pid, "mnt")
+    settings = os.open("/proc/sys", os.O_PATH)
+    mounts.enter(*[network] * has_network)
+    if has_network:
+        # The sandbox has nothing but loopback.
+        with suppress(OSError):
+            os.write(os.open(_CONGESTION_CONTROL, os.O_WRONLY, dir_fd=settings), UNPACED)
+    # These are the host's own nodes, and root owns them. Read-only, they work but keep their modes.
+    for name in _DEVICES if seals_devices else ():
+        _make_read_only(f"/dev/{name}".encode())
+
+
+def _make_read_only(mount_point: bytes) -> None:
+    # The flags that the host's mount has are locked, and must be repeated.
+    inherited = os.statvfs(mount_point).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
+    libc.call("mount", None, mount_point, None, MS_REMOUNT | MS_BIND | MS_RDONLY | inherited, None)
+
+
 def lock_inside(mounts: Namespace, root: Tree, path: str, hide: bool) -> bool:
     """Make `path` read-only, or hide it, in a running sandbox, after the host has replaced it."""
     folder, name = os.path.split(os.fsencode(path))
@@ -98,9 +121,7 @@ def lock_inside(mounts: Namespace, root: Tree, path: str, hide: bool) -> bool:
             libc.call("mount", b"tmpfs", name, b"tmpfs", 0, None)
         else:
             libc.call("mount", b"/dev/null" if hide else name, name, None, MS_BIND, None)
-        # The flags that the host's mount has are locked, and must be repeated.
-        inherited = os.statvfs(name).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
-        libc.call("mount", None, name, None, MS_REMOUNT | MS_BIND | MS_RDONLY | inherited, None)
+        _make_read_only(name)
 
     try:
         if not mounts.run(work):

@@ -5,7 +5,6 @@ watches on through Ctrl-Z, and if flar dies it ends the sandbox and makes the la
 """
 
 import os
-import select
 import signal
 import time
 import traceback
@@ -13,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from flar.adapters import libc
+from flar.adapters.polling import readable
 from flar.domain.ports import Relock, Watch
 
 # A command that ends at once is not worth a watch: closing inotify costs some milliseconds.
@@ -63,13 +63,6 @@ def end_sandbox(init_pidfd: int) -> None:
     """When the first process of a PID namespace is gone, so are all the others."""
     libc.send_signal(init_pidfd, signal.SIGKILL)
     readable([init_pidfd], None)
-
-
-def readable(fds: list[int], seconds: float | None) -> list[int]:
-    poll = select.poll()
-    for fd in fds:
-        poll.register(fd, select.POLLIN)
-    return [fd for fd, _ in poll.poll(None if seconds is None else seconds * 1000)]
 
 
 def _keep(

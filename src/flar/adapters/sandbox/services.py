@@ -4,10 +4,10 @@ import os
 import socket
 from typing import NamedTuple
 
+from flar.adapters.polling import readable
 from flar.adapters.safefs import Tree, by_descriptor
 from flar.adapters.sandbox.listeners import OnHost, on_loopback
-from flar.adapters.sandbox.namespaces import InnerSockets
-from flar.adapters.sandbox.sentry import readable
+from flar.adapters.sandbox.namespaces import Insider
 from flar.domain.connections import Ledger
 from flar.domain.mounts import Layout
 from flar.domain.plan import Plan, bus_path, private_folder
@@ -22,7 +22,7 @@ class Services(NamedTuple):
     plan: Plan
     listeners: list[socket.socket]
     published: list[socket.socket]
-    inner: InnerSockets | None
+    inner: Insider | None
     bus: socket.socket | None
     ended: int
     loan: Loan | None
@@ -37,16 +37,19 @@ class Services(NamedTuple):
         return readable([self.ended, *self.doors], seconds) == [self.ended]
 
 
-def inner_sockets(plan: Plan) -> InnerSockets | None:
+def insider_for(plan: Plan, host: Host) -> Insider | None:
     has_doors = plan.proxy_port or plan.routes.egress.ports or plan.published
-    return InnerSockets() if has_doors and plan.network != "host" else None
+    has_network = bool(has_doors) and plan.network != "host"
+    return (
+        Insider(has_network, seals_devices=host.uid == 0) if has_network or host.uid == 0 else None
+    )
 
 
 def furnish(
     host: Host,
     plan: Plan,
     on_host: OnHost,
-    inner: InnerSockets | None,
+    inner: Insider | None,
     root: Tree,
     ended: int,
     loan: Loan | None,
@@ -71,9 +74,12 @@ def furnish(
             bus.listen()
     listeners = list(on_host.proxy)
     if inner:
+        inner.await_arrival()
         # Early connections wait in the backlog.
-        for port in (*plan.routes.egress.ports, *filter(None, [plan.proxy_port])):
-            listeners += on_loopback(port, inner.new)
+        for port in (
+            () if on_host.proxy else (*plan.routes.egress.ports, *filter(None, [plan.proxy_port]))
+        ):
+            listeners += on_loopback(port, inner.new_socket)
         if not plan.published:
             inner.close()
     return Services(host, plan, listeners, on_host.published, inner, bus, ended, loan, ledger)

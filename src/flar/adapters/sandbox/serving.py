@@ -71,7 +71,7 @@ class _Server:
             port, is_published = listener.getsockname()[1], listener in services.published
             admit: Callable[[int], None] = partial(self._talk, "proxy", self._proxy)
             if is_published or port != self._plan.proxy_port:
-                new = services.inner.new if services.inner and is_published else host_socket
+                new = services.inner.new_socket if services.inner and is_published else host_socket
                 admit = Forward(
                     port,
                     is_published,

@@ -1,12 +1,13 @@
 """flar's state for one agent and project. docs/history.md describes the layout."""
 
 import fcntl
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from flar.adapters.safefs import ROOT
-from flar.adapters.validation import load_record
+from flar.adapters.validation import load_record, plain
 from flar.domain.agent import Profile
 from flar.domain.errors import FlarError, SandboxError
 from flar.domain.history import SeedRecord
@@ -16,6 +17,7 @@ from flar.domain.workspace import Host, Workspace
 FORMAT = b"1\n"
 PROJECTS = "projects"
 """The owner of a project's own store: trust, the guard's journals, caches, the log."""
+RECORD, COVERS = "record.json", "covers"
 _MAX_RECORD = 256 << 20
 
 
@@ -24,6 +26,7 @@ class FolderStore:
         self.owner, self.project = owner, project
         self.path = f"{state_dir}/{owner}/{Workspace.at(project).key}"
         self.fork = f"{self.path}/fork"
+        self.staging = f"{self.path}/staging"
         self.caches = f"{self.path}/caches"
         self.home = f"{self.fork}/home"
         self._state_dir = state_dir
@@ -39,22 +42,29 @@ class FolderStore:
         return "seeded" if self.exists() and os.path.isdir(self.fork) else "unseeded"
 
     def covers(self, wanted: set[str]) -> bool:
-        return wanted <= self.names("fork/covers")
+        return wanted <= self.names(f"fork/{COVERS}")
 
     def record(self) -> SeedRecord | None:
         if self.state() == "unseeded":
             return None
         try:
-            return load_record(SeedRecord, ROOT.read(f"{self.fork}/record.json", _MAX_RECORD))
+            return load_record(SeedRecord, ROOT.read(f"{self.fork}/{RECORD}", _MAX_RECORD))
         except (OSError, ValueError) as error:
             raise FlarError(
-                f"{self.fork}/record.json is damaged ({error}). Copy what you need from "
+                f"{self.fork}/{RECORD} is damaged ({error}). Copy what you need from "
                 f"{self.home}, then run `flar forget -m {self.owner}`."
             ) from None
 
-    def size(self, folder: str) -> int:
-        """Of the store's `path` or `caches`, on disk."""
-        return ROOT.disk_usage(folder)
+    def stage_record(self, record: SeedRecord, covers: set[str]) -> None:
+        """Into `staging`, from where they move into the fork with what they describe."""
+        ROOT.write(f"{self.staging}/{RECORD}", json.dumps(plain(record)).encode())
+        self.write_names(f"staging/{COVERS}", self.names(f"fork/{COVERS}") | covers)
+
+    def size(self) -> int:
+        return ROOT.disk_usage(self.path)
+
+    def cache_size(self) -> int:
+        return ROOT.disk_usage(self.caches)
 
     def read(self, name: str) -> bytes | None:
         """One of flar's own records. No sandbox can reach these."""
@@ -147,9 +157,12 @@ class FolderStores:
         self._made: dict[tuple[str, str], FolderStore] = {}
 
     def of(self, profile: Profile | None, workspace: Workspace) -> FolderStore:
+        """Raises for a store of a newer format."""
         key = (profile.name if profile else PROJECTS, workspace.root)
         if key not in self._made:
-            self._made[key] = FolderStore(self._state_dir, *key)
+            store = FolderStore(self._state_dir, *key)
+            store.exists()
+            self._made[key] = store
         return self._made[key]
 
     def all(self) -> Iterator[FolderStore]:

@@ -1,0 +1,72 @@
+"""What the user adds, protects or hides, and the protection of flar's own code."""
+
+import os
+import sys
+from collections.abc import Mapping
+
+import flar
+from flar.adapters.host.view import View
+from flar.adapters.safefs import ROOT, trace
+from flar.domain.errors import UsageError
+from flar.domain.mounts import Kind, Mount, fresh, same
+from flar.domain.paths import within, within_any
+from flar.domain.policy import Settings
+from flar.domain.workspace import Host, Workspace, check_writable
+
+
+def requested(
+    view: View, host: Host, private: Mapping[str, str], workspace: Workspace, policy: Settings
+) -> list[Mount]:
+    """Adds `ro` and `rw` paths to the view, and returns what restricts the project."""
+    restrictions = []
+    wishes: tuple[tuple[Kind, tuple[str, ...]], ...] = (("ro", policy.ro), ("rw", policy.rw))
+    for kind, paths in wishes:
+        for path in paths:
+            real = _resolved(path, workspace, policy)
+            if not os.path.exists(real):
+                continue
+            if within(real, workspace.root):
+                if kind == "ro" and path not in policy.rw:
+                    restrictions.append(same("ro", real, "--ro"))
+                continue
+            if kind == "rw":
+                check_writable(real, host.home, private, "Drop it from --rw.")
+            elif within(host.home, real) or within(real, host.state_dir):
+                raise UsageError(
+                    f"--ro {path} would show other projects' history. Name a narrower folder."
+                )
+            view.lead_to(path, f"--{kind}")
+            view.mounts.append(same(kind, real, f"--{kind}"))
+    for path in policy.hide:
+        real = trace(path)[1]
+        if real == workspace.root or within(workspace.start, real):
+            raise UsageError(f"cannot hide {path}: the run starts there. Hide a part of it.")
+        if found := ROOT.kind(real):
+            restrictions.append(fresh("empty" if found == "dir" else "blank", real, "--hide"))
+    return restrictions
+
+
+def _resolved(path: str, workspace: Workspace, policy: Settings) -> str:
+    links, real = trace(path)
+    for writable in (
+        workspace.root,
+        *(trace(other)[1] for other in policy.rw if other != path),
+    ):
+        if Workspace.at(writable).chooses(links, real):
+            raise UsageError(
+                f"{path} leads to {real} by a link that the sandbox could have written. "
+                "If you mean it, name the real path."
+            )
+    return real
+
+
+def own_code(workspace: Workspace, policy: Settings) -> list[Mount]:
+    """If flar is installed in the project, the next launch would run what is written there."""
+    writable = [workspace.root, *(trace(path)[1] for path in policy.rw)]
+    package = os.path.dirname(flar.__file__)
+    places = {trace(path)[1] for path in (sys.prefix, sys.base_prefix, package, *sys.path)}
+    return [
+        same("ro", place, "flar's own code")
+        for place in sorted(places)
+        if within_any(place, writable) and place not in writable and os.path.exists(place)
+    ]
