@@ -1,4 +1,4 @@
-"""An agent is data. These records are the schema of a profile; docs/profiles.md explains it.
+"""An agent is data. These records are the schema of a profile; docs/agents.md explains it.
 
 A path is relative to the agent's home unless it starts with `~/`, `/` or `$XDG_DATA_HOME/`
 and its like. A *setting* is written

@@ -1,0 +1,91 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+from support.scene import FLAR
+
+from flar.app.flags import FLAGS, help_text
+from flar.domain.policy import Settings
+
+TOP = Path(__file__).parents[2]
+PAGES = {path: path.read_text() for path in (*TOP.glob("*.md"), *TOP.glob("docs/**/*.md"))}
+
+
+def blocks(language):
+    return [
+        block
+        for text in PAGES.values()
+        for block in re.findall(rf"(?s)```{language}\n(.*?)```", text)
+    ]
+
+
+LINES = {
+    line
+    for block in blocks("sh")
+    for line in block.splitlines()
+    if re.match(r"(\w+=\S+ )*flar\b", line)
+}
+LINES |= {
+    line.strip().partition("  ")[0]
+    for line in help_text().partition("Examples:")[2].splitlines()
+    if line.startswith("  ")
+}
+
+
+@pytest.mark.parametrize("line", sorted(LINES))
+def test_a_command(scene, line):
+    scene.repository()
+    scene.write(scene.project / ".env", "")
+    for folder in (
+        "notes",
+        ".config/fish/completions",
+        ".local/share/bash-completion/completions",
+        ".zfunc",
+    ):
+        scene.folder(folder)
+    (scene.bin / "flar").symlink_to(FLAR)
+    for name in ("claude", "codex", "npm"):
+        scene.stand_in(name)
+        scene.write(f".bun/bin/{name}", "#!/bin/sh", 0o755)
+    scene.env["PATH"] = f"{scene.home}/.bun/bin:{scene.env['PATH']}"
+    # Examples may publish the same port, so each has a network of its own.
+    assert (
+        "flar: "
+        not in scene.run("unshare", "-Urn", "sh", "-c", f"ip link set lo up; {line}").stderr
+    )
+
+
+@pytest.mark.parametrize("block", blocks("json"))
+def test_a_config(scene, block):
+    scene.write(".config/flar/config.json", block)
+    assert "Network" in scene.flar("exec", "--dry-run", "true").stdout
+
+
+@pytest.mark.parametrize("block", blocks("toml"))
+def test_a_profile(scene, block):
+    scene.write(".config/flar/agents/mine.toml", block)
+    scene.write(".mine/token", "logged in\n")
+    scene.write(".mine/chats/1.jsonl", {"cwd": str(scene.project)})
+    scene.write(".mine/chats/2.jsonl", {"cwd": str(scene.other)})
+    scene.stand_in("mine", 'echo "$@"; cat ~/.mine/token; ls ~/.mine/chats')
+    assert scene.flar("-m", "mine").stdout == "--yes\nlogged in\n1.jsonl\n"
+
+
+def test_every_flag_and_key_is_in_the_manual():
+    text = PAGES[TOP / "docs/usage.md"]
+    assert [flag for flag in FLAGS.values() if flag.spellings[0] not in text] == []
+    assert [key for key in Settings._fields if f"`{key}`" not in text] == []
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+def test_links(page):
+    links = re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page])
+    for path, anchor in links:
+        target = (page.parent / path).resolve() if path else page
+        assert target.exists(), path
+        headings = re.findall(r"(?m)^#+ (.*)", PAGES.get(target, ""))
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+        ]
