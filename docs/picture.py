@@ -51,7 +51,7 @@ for line in ("seed --dry-run", "doctor"):
     output = scene.run(*scene.at_fixed_home("work/alpha"), *on_a_terminal).stdout
     console.print(Text.assemble(("~/work/alpha $ ", "blue"), (f"flar {line}", "bold")))
     console.print(Text.from_ansi(output.rstrip() + "\n"))
-picture = console.export_svg(title="flar")
+picture = console.export_svg(title="flar").replace("Fira Code, ", "")
 # Without the web fonts, which would be fetched from a third party.
 start, end = picture.index("@font-face"), picture.index(".terminal-", picture.index("@font-face"))
 Path(__file__).with_name("picture.svg").write_text(picture[:start] + picture[end:])

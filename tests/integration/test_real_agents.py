@@ -287,3 +287,15 @@ def test_a_cd_into_an_added_folder_is_not_another_project(agents, scene):
     assert b'"cwd":"/tmp"' in bytes_below(scene.home / ".claude/projects")
     done = agents.inside("claude", "again", resume=True)
     assert ("WORD_ONE" in done.stdout, done.stderr) == (True, "")
+
+
+def test_two_agents_in_one_project_with_no_config_on_the_host(agents, scene):
+    assert not any((scene.home / name).exists() for name in (".claude", ".claude.json", ".copilot"))
+    with agents.terminal("claude") as terminal:
+        get_ready(terminal, "claude")
+        agents.inside("copilot", "WORD_COPILOT")
+        terminal.submit("WORD_CLAUDE")
+        terminal.expect("SAW WORD_CLAUDE END")
+        assert leave(terminal, "claude") == 0
+    for name in ("claude", "copilot"):
+        assert f"SAW WORD_{name.upper()} END" in agents.inside(name, "again", resume=True).stdout

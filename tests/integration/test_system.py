@@ -111,3 +111,19 @@ def test_an_account_that_is_in_no_file_has_its_name(scene):
         ).stdout
         == "ldap-user\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("agent", "path"),
+    [
+        ("claude", "/etc/claude-code/managed-settings.json"),
+        ("codex", "/etc/codex/requirements.toml"),
+    ],
+)
+def test_an_admins_policy_is_in_effect_for_its_agent(scene, agent, path):
+    line = [*in_layout(scene, {path: "policy"}), FLAR, "exec"]
+    assert (
+        scene.run(*line, "-m", agent, "sh", "-c", f"cat {path}; ! touch {path}").stdout
+        == "policy\n"
+    )
+    scene.run(*line, "test", "!", "-e", path)
