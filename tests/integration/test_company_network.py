@@ -38,7 +38,9 @@ def test_a_name_that_only_the_proxy_knows_with_a_private_authority(scene, compan
     assert not any(secret in everything for secret in ("pa55", CREDENTIALS.decode()))
 
 
-def test_a_proxy_that_is_reached_by_tls(scene, company, stack):
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "CURL_CA_BUNDLE"])
+def test_a_proxy_that_is_reached_by_tls(scene, company, stack, variable):
+    scene.env[variable] = scene.env.pop("SSL_CERT_FILE")
     scene.env["HTTP_PROXY"] = stack.enter_context(CompanyProxy(company.routes, company.context)).url
     assert "GET http://only.corp.test/" in scene.inside(f"{CURL} http://only.corp.test/").stdout
 

@@ -38,6 +38,25 @@ def test_ignores_aliases_hooks_and_habits_hold(scene):
     scene.assert_denied("touch ~/dotfiles/hooks/new")
 
 
+@pytest.mark.parametrize(("default", "target"), [("simple", "mine"), ("upstream", "trunk")])
+def test_a_push_goes_where_it_does_on_the_host(scene, default, target):
+    scene.repository()
+    scene.outside("git init -q --bare far && git remote add origin far && git switch -qc mine")
+    for key, value in {
+        "push.default": default,
+        "push.autoSetupRemote": "true",
+        "alias.n": "switch -c",
+    }.items():
+        scene.git("config", "--global", key, value)
+    if default == "upstream":
+        scene.git("push", "-u", "origin", "mine:trunk")
+    done = scene.inside("git commit -q --allow-empty -m x && git push -q && git n next 2>&1")
+    assert (scene.git("-C", "far", "branch", "--format=%(refname:short)"), done.stderr) == (
+        target,
+        "",
+    )
+
+
 def test_credentials_and_other_projects_stay_out(scene):
     scene.repository()
     scene.write(".git-credentials", "https://me:canary@example.org")

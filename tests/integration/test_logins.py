@@ -253,8 +253,17 @@ def test_keys_that_other_programs_use_too_go_in_only_without_another_login(scene
 
 def test_opencodes_settings_bring_their_files_and_name_no_other_project(scene):
     scene.write(".config/opencode/prompts/a.txt", "wanted")
-    rules = {"edit": {"*": "ask", f"{scene.other}/*": "allow"}}
+    rules = {"edit": {"*": "ask", "~/**/.env": "deny", f"{scene.other}/*": "allow"}}
     agent = {"prompt": "{file:./prompts/a.txt}", "permission": rules}
-    scene.write(".config/opencode/opencode.json", {"agent": {"a": agent}, "permission": rules})
+    scene.write(
+        ".config/opencode/opencode.json",
+        {"agent": {"a": agent}, "permission": rules, "instructions": ["~/style.md"]},
+    )
+    scene.write("style.md", "in style")
+    assert scene.inside("cat ~/style.md", "-m", "opencode").stdout == "in style"
     visible = scene.everything_visible("-m", "opencode")
-    assert ("wanted" in visible, '"*": "ask"' in visible, "beta" in visible) == (True, True, False)
+    assert (
+        "wanted" in visible,
+        '"*": "ask", "~/**/.env": "deny"' in visible,
+        "beta" in visible,
+    ) == (True, True, False)

@@ -27,6 +27,8 @@ LINES = {
     for line in block.splitlines()
     if re.match(r"(\w+=\S+ )*flar\b", line)
 }
+# test_completion.py runs these, each in its own shell.
+LINES = {line for line in LINES if "--completion" not in line}
 LINES |= {
     line.strip().partition("  ")[0]
     for line in help_text().partition("Examples:")[2].splitlines()
@@ -38,13 +40,7 @@ LINES |= {
 def test_a_command(scene, line):
     scene.repository()
     scene.write(scene.project / ".env", "")
-    for folder in (
-        "notes",
-        ".config/fish/completions",
-        ".local/share/bash-completion/completions",
-        ".zfunc",
-    ):
-        scene.folder(folder)
+    scene.folder("notes")
     (scene.bin / "flar").symlink_to(FLAR)
     for name in ("claude", "codex", "npm"):
         scene.stand_in(name)

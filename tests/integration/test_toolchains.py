@@ -140,6 +140,14 @@ def test_a_virtualenv_cannot_select_anything_else(scene, how, prefix):
     assert ("in no toolchain" in scene.inside("true").stderr) == (how != "PATH")
 
 
+def test_an_environment_that_only_the_project_names_gets_a_hint(scene):
+    path = tool(scene, ".pyenv/versions/3/envs/mine/bin/tool")
+    scene.write(scene.project / ".python-version", "mine\n")
+    assert f"--ro {path.parents[1]}" in scene.inside(f"test ! -e {path}").stderr
+    done = scene.inside(str(path), "--ro", path.parents[1])
+    assert (done.stdout, done.stderr) == ("tool\n", "")
+
+
 def test_a_link_in_the_project_cannot_have_a_file_blanked(scene):
     on_path(scene, scene.folder("work/alpha/.venv/bin"))
     scene.inside("ln -s /etc/passwd .venv/pip.conf")

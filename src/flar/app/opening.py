@@ -136,8 +136,9 @@ class Opener:
                 approved = self.offer(workspace, wishes)
             elif not is_gate:
                 keys = ", ".join({**matters.wide.said, **matters.dropped.said})
+                trust = "flar trust --repo" if flags.repo else "flar trust"
                 self._terminal.say(
-                    f"ignoring what .flar.json widens ({keys}). To approve it, run `flar trust`."
+                    f"ignoring what .flar.json widens ({keys}). To approve it, run `{trust}`."
                 )
         restrictions = wishes.tight if approved else wishes.tight.under(wishes.dropped)
         layered = wishes.user.under(restrictions).under(wishes.wide if approved else Settings())

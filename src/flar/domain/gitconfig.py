@@ -92,7 +92,7 @@ def is_personal(key: str, value: str) -> bool:
     """Whether a setting of the user's can hold no secret and name no other project."""
     section, _, rest = key.partition(".")
     if section == "alias":
-        return not re.search(r"^!|-c |@.*[:/]|://|(^|[\s='\"])[~/]", value)
+        return not re.search(r"^!|-c \S+=|\w@[\w.-]+[:/]|://|(^|[\s='\"])[~/]", value)
     if re.fullmatch(r"url\.https?://[\w.:-]+/?\.(push)?insteadof", key):
         return bool(re.fullmatch(_BARE_URL, value))
     if "." not in rest and re.fullmatch(_SHORT_SWITCH, value):

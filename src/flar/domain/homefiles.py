@@ -6,7 +6,7 @@ from typing import Any
 from flar.domain import documents, upstream
 from flar.domain.agent import HomeFile, Listed
 from flar.domain.documents import Document
-from flar.domain.paths import absolute, parents
+from flar.domain.paths import absolute, from_home, parents
 from flar.domain.workspace import Workspace
 
 _NETWORK = (*upstream.VARIABLES, "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
@@ -18,7 +18,11 @@ _SCRIPT = rf"""\s*{_RUNNER}(?:(["'])(~?/.+?)\1|(~?/[^\s;|&<>]+))"""
 
 
 def scoped(
-    document: Document, file: HomeFile, workspace: Workspace, own_folders: tuple[str, ...]
+    document: Document,
+    file: HomeFile,
+    workspace: Workspace,
+    own_folders: tuple[str, ...],
+    home: str,
 ) -> Document:
     """`document` without what belongs to other projects. Parts of it are reused and changed.
 
@@ -30,11 +34,13 @@ def scoped(
     above = {folder for name in workspace.names for folder in (name, *parents(name))}
 
     def is_ours(path: str) -> bool:
-        path = absolute(path, workspace.start, "/~")
+        path = absolute(path, workspace.start, home)
         return path == workspace.repository or f"{path}/".startswith(ours)
 
     def is_above(path: str) -> bool:
-        return path.startswith("/") and (path.rstrip("/") or "/") in above
+        """A rule for `~/**/.env` counts as one for `~`."""
+        folder = from_home(path, home).partition("/*")[0]
+        return path.startswith(("/", "~")) and (folder.rstrip("/") or "/") in above
 
     def stays(item: Any) -> bool:
         path = item.get("projectPath", item.get("path", ".")) if isinstance(item, dict) else item

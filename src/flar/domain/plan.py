@@ -53,7 +53,7 @@ class Part(NamedTuple):
     network_overrides: Mapping[str, str] = {}
     """Proxies and authorities that the agent's own settings put over the host's variables."""
     authority_variables: tuple[str, ...] = ()
-    authorities: bytes = b""
+    authorities: tuple[bytes, ...] = ()
     renewal: Renewal | None = None
 
 
@@ -62,7 +62,7 @@ class Routes(NamedTuple):
 
     egress: Egress
     upstream: Upstream
-    authorities: bytes
+    authorities: tuple[bytes, ...]
     """What the agent trusts on the host beyond the system's, less what a sandbox can write."""
 
 
@@ -208,7 +208,7 @@ def _routes(host: Host, policy: Settings, parts: list[Part]) -> Routes:
         ports=policy.allow_ports if policy.network != "host" else (),
         unfiltered=policy.network == "host",
     )
-    authorities = b"".join(part.authorities for part in parts)
+    authorities = tuple(bundle for part in parts for bundle in part.authorities)
     upstream = Upstream() if policy.network == "none" else upstream_of(environ)
     return Routes(egress, upstream, authorities)
 

@@ -16,6 +16,8 @@ class Manager(NamedTuple):
     """Each is shown only if PATH, or the project's virtualenv, leads into it."""
     environments: tuple[str, ...] = ()
     """These belong to single projects, so only PATH can select one."""
+    choice_file: str = ""
+    """Where a project names the environment that it wants. That earns a hint, no more."""
     token_files: tuple[str, ...] = ()
     settings: tuple[HomeFile, ...] = ()
     environment: dict[str, str] = {}

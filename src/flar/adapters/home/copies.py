@@ -70,7 +70,7 @@ class Copy:
         if file.environment:
             self._environ = homefiles.take_network_variables(document, file.environment)
         document = homefiles.scoped(
-            document, file, place.workspace, (place.home, *place.extensions)
+            document, file, place.workspace, (place.home, *place.extensions), place.host.home
         )
         if file.listed.by:
             lists = [value for setting in file.listed.by for value in place.look_up(setting)]

@@ -56,7 +56,8 @@ class AgentFiles:
         ]
 
     def strings(self, setting: str) -> list[str]:
-        return [value for value in self.values(setting) if value and isinstance(value, str)]
+        lists = (each if isinstance(each, list) else [each] for each in self.values(setting))
+        return [value for values in lists for value in values if value and isinstance(value, str)]
 
     def references(self, setting: str) -> list[str]:
         """Like `strings`, but of one such as `{env:NAME}` only the name."""

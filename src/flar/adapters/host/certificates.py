@@ -47,11 +47,16 @@ def certificates(
         return not any(within_any(step, writable) for step in (real, *dict(links)))
 
     sources = {n: path for n in (*AUTHORITY_FILES, *agents_names) if (path := environ.get(n))}
-    for_flar = [sources[name] for name in ("SSL_CERT_FILE", *agents_names) if name in sources]
+    for_flar = list(sources.values())
     if own:
         system = next(filter(os.path.exists, SYSTEM_BUNDLES), "")
         bundle = sources.setdefault("SSL_CERT_FILE", sources.get("NIX_SSL_CERT_FILE", system))
-        sources = {"REQUESTS_CA_BUNDLE": bundle, "NODE_EXTRA_CA_CERTS": "", **sources}
+        sources = {
+            "REQUESTS_CA_BUNDLE": bundle,
+            "CURL_CA_BUNDLE": bundle,
+            "NODE_EXTRA_CA_CERTS": "",
+            **sources,
+        }
     private, files, variables = f"{private_folder(host.home)}/authorities", [], []
     contents = {path: content(path) for path in dict.fromkeys(sources.values())}
     for number, (path, found) in enumerate(contents.items()):
@@ -71,5 +76,5 @@ def certificates(
                 PrivateFile(f"{folders[-1]}/{os.path.basename(path)}", contents[path], _WHY)
             )
     variables += [Variable("SSL_CERT_DIR", ":".join(folders), _WHY)] if folders else []
-    trusted = b"\n".join(contents[path] for path in dict.fromkeys(for_flar) if is_hosts_own(path))
+    trusted = tuple(contents[path] for path in dict.fromkeys(for_flar) if is_hosts_own(path))
     return Part(variables=tuple(variables), files=tuple(files), authorities=trusted)

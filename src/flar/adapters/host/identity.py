@@ -23,7 +23,9 @@ _FILES = {
 def git_identity(git: Git, view: View, host: Host, workspace: Workspace) -> Part:
     config = dict(git.user_config.entries)
     personal = [entry for entry in git.user_config.entries if gitconfig.is_personal(*entry)]
-    if config.get("push.autosetupremote", "").lower() in ("true", "yes", "on", "1"):
+    # That would write the config. This pushes a new branch all the same, without tracking it.
+    is_automatic = config.get("push.autosetupremote", "").lower() in ("true", "yes", "on", "1")
+    if is_automatic and config.get("push.default", "simple") == "simple":
         personal.append(("push.default", "current"))
     files = []
     for key, name in _FILES.items():

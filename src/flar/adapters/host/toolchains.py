@@ -45,6 +45,7 @@ class ToolchainFinder:
             for name in _VIRTUALENVS
             if (python := _base_python(f"{workspace.root}/{name}"))
         }
+        self._wanted: dict[str, str] = {}
         self._covers: list[Mount] = []
         self._token_files: list[str] = []
         self._variables = environment.passed(host.environ, known.choices, "tools")
@@ -61,7 +62,12 @@ class ToolchainFinder:
 
     def part(self, layout: Layout) -> Part:
         """Call when all that will be visible is in `layout`."""
-        notices = []
+        notices = [
+            f"{file} names an environment that may be another project's. "
+            f"If it is this one's, activate it first, or add --ro {path}."
+            for path, file in self._wanted.items()
+            if not layout.shows(path)
+        ]
         for name, python in self._pythons.items():
             links, real = trace(python)
             if layout.shows(real):
@@ -103,6 +109,8 @@ class ToolchainFinder:
             return (path for each in patterns for path in expand(each, home, self._host.home))
 
         shown = [view.show(path.removesuffix("/."), why) for path in paths(manager.show)]
+        choice = ROOT.read_or_none(f"{self._workspace.root}/{manager.choice_file}", 4096)
+        asked_for = [name.rpartition("/")[2] for name in os.fsdecode(choice or b"").split()]
         by_project = [trace(python)[1] for python in self._pythons.values()]
         for path in paths((*manager.interpreters, *manager.environments)):
             real = trace(path)[1]
@@ -111,6 +119,8 @@ class ToolchainFinder:
             if any(within(chooser, real) for chooser in self._on_path):
                 shown.append(view.show(path, why))
                 self._token_files += [f"{real}/{each}" for each in self._known.token_files]
+            elif os.path.basename(real) in asked_for:
+                self._wanted[real] = manager.choice_file
             elif manager.interpreters and any(within(python, real) for python in by_project):
                 # It may be another project's, so only what an interpreter needs is shown.
                 shown += [view.show(f"{path}/{part}", why) for part in _INTERPRETER]
@@ -132,7 +142,9 @@ class ToolchainFinder:
             with suppress(ValueError):
                 if raw is not None:
                     document = formats.parse(raw, file.format)
-                    document = homefiles.scoped(document, file, self._workspace, ())
+                    document = homefiles.scoped(
+                        document, file, self._workspace, (), self._host.home
+                    )
                     inside = absolute(file.moved or path, home, self._host.home)
                     self._files.append(
                         PrivateFile(inside, formats.dump(document, file.format), why)

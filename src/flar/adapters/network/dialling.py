@@ -28,7 +28,7 @@ LOOPBACK = (ip_address("127.0.0.1"), ip_address("::1"))
 _CONNECT_SECONDS = 30
 _HEAD_START_SECONDS = 0.25
 # Behind a company's proxy, a lookup of an outside name may never be answered.
-_LOOKUP_SECONDS = 3
+_LOOKUP_SECONDS, _REPEAT_SECONDS = 3, 0.3
 MAX_LOOKUPS = 512
 _LOOKUPS = trio.CapacityLimiter(math.inf)
 _MAX_SILENT_NAMES = 1000
@@ -98,11 +98,11 @@ class Dialler:
     ) -> tuple[SocketType, bytes]:
         """That proxy chooses among a name's addresses, so all that are known here must pass."""
         refusals = [self._egress.unresolved_refusal(name, port)]
-        if name not in self._silent:
-            with trio.move_on_after(_LOOKUP_SECONDS) as lookup, suppress(socket.gaierror):
-                refusals = list((await self._verdicts(name, port)).values())
-            if lookup.cancelled_caught and len(self._silent) < _MAX_SILENT_NAMES:
-                self._silent.add(name)
+        patience = _REPEAT_SECONDS if name in self._silent else _LOOKUP_SECONDS
+        with trio.move_on_after(patience) as lookup, suppress(socket.gaierror):
+            refusals = list((await self._verdicts(name, port)).values())
+        if lookup.cancelled_caught and len(self._silent) < _MAX_SILENT_NAMES:
+            self._silent.add(name)
         self._check(name, port, next(filter(None, refusals), None))
         try:
             connection = await _connect(await _resolve(gateway.host), gateway.port)

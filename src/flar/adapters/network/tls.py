@@ -1,9 +1,9 @@
 """TLS as a layer under an ordinary socket, so that the proxy's HTTP code serves both."""
 
 import os
-import re
 import ssl
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
 
 import trio
@@ -15,29 +15,31 @@ from flar.adapters.host.certificates import SYSTEM_BUNDLES
 from flar.adapters.safefs import by_descriptor
 
 _HANDSHAKE_SECONDS = 30
-_CERTIFICATE = rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----"
 
 
-def verifying(authorities: bytes) -> ssl.SSLContext:
+def verifying(authorities: Iterable[bytes]) -> ssl.SSLContext:
     """The system's and the given ones. OpenSSL is not left to read what the variables name."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     for path in islice(filter(os.path.exists, SYSTEM_BUNDLES), 1):
         context.load_verify_locations(path)
-    for certificate in re.findall(_CERTIFICATE, authorities):
-        with suppress(ssl.SSLError, ValueError):
-            context.load_verify_locations(cadata=certificate.decode())
+    for bundle in authorities:
+        with suppress(ssl.SSLError), _as_file(bundle) as path:
+            context.load_verify_locations(path)
     return context
 
 
 def answering(key_and_chain: bytes) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.set_alpn_protocols(["http/1.1"])
-    fd = libc.memfd(key_and_chain)
-    try:
-        context.load_cert_chain(by_descriptor(fd))
-    finally:
-        os.close(fd)
+    with _as_file(key_and_chain) as path:
+        context.load_cert_chain(path)
     return context
+
+
+@contextmanager
+def _as_file(content: bytes) -> Iterator[str]:
+    with open(libc.memfd(content), "rb") as file:
+        yield by_descriptor(file.fileno())
 
 
 async def unwrapped(
