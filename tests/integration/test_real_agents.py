@@ -10,7 +10,8 @@ from support.agents import HOMES, NAMES, get_ready, leave
 from support.scene import FLAR, bytes_below, snapshot
 from support.terminal import Terminal
 
-SHELL_CALL = "RUN<<echo WORD_$((6*7)) $(cat ~/secret) | tee made>>"
+# Qwen, also without flar, can lose what a command prints just before it ends.
+SHELL_CALL = "RUN<<echo WORD_$((6*7)) $(cat ~/secret) | tee made; sleep 1>>"
 
 
 def converse(agents, name, prompt, until=" END", **options):
@@ -199,7 +200,7 @@ def test_claudes_hooks_rules_and_agents_are_in_effect(agents, scene):
     scene.write(".claude/rules/a.md", "WORD_RULE")
     scene.write(".agents/skills/s/SKILL.md", "---\nname: s\ndescription: WORD_SKILL\n---\n")
     assert "SAW WORD_HOOK WORD_RULE" in agents.inside("claude", "hello").stdout
-    assert "WORD_SKILL" in agents.inside("codex", "hello").stdout
+    assert "WORD_SKILL" in agents.inside("copilot", "hello").stdout
 
 
 @pytest.mark.parametrize(
