@@ -6,7 +6,7 @@ import signal
 import uuid
 
 import pytest
-from support.scene import crash, is_sentry, processes_with, signal_all, wait_for
+from support.scene import crash, is_sentry, lacks, processes_with, signal_all, wait_for
 
 HOOK = "printf '#!/bin/sh\\ntouch ~/pwned\\n' > {0}; chmod +x {0}"
 MONITOR = "git config -f {0} core.fsmonitor 'touch ~/pwned #'"
@@ -494,5 +494,5 @@ sys.stdin.read()
     scene.write(scene.project / "plant.py", script)
     run = scene.start("python3 plant.py")
     assert run.stdout.readline() == "written\n"
-    wait_for(lambda: "payload" not in (scene.project / "below/.git/config").read_text())
+    wait_for(lambda: lacks(scene.project / "below/.git/config", "payload"))
     assert list(scene.project.glob("below/.git/config.flar-aside-*"))

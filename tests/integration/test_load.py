@@ -14,7 +14,7 @@ from support.histories import codex_session
 from support.isolation import HOST_A
 from support.network import CURL, tunnel
 from support.scene import processes_with, wait_for
-from support.servers import echo, mirror, read_all
+from support.servers import echo, mirror
 
 
 @pytest.fixture(autouse=True)
@@ -68,7 +68,8 @@ def test_past_the_limit_new_connections_are_closed_and_old_ones_live(served):
             stack.enter_context(served()).sendall(
                 b"GET http://a.test/ HTTP/1.1\r\nX: " + b"x" * 20_000
             )
-        assert not answers(served.routes[1]())
+        # flar accepts them in its own time.
+        wait_for(lambda: not answers(served.routes[1]()))
         assert answers(good)
         assert peak_megabytes(served.process) < 200
     wait_for(lambda: answers(served.routes[1]()))
@@ -104,8 +105,7 @@ def test_running_out_of_descriptors(served):
     with ExitStack() as stack:
         for _ in range(60):
             stack.enter_context(served()).sendall(b"CONNECT a.test:1 HTTP/1.1\r\n")
-        with suppress(ConnectionError):
-            assert read_all(served.routes[1]()) == b""
+        wait_for(lambda: not answers(served.routes[1]()))
         assert answers(good)
     wait_for(lambda: answers(served.routes[1]()))
     assert answers(served.routes[0]())

@@ -7,10 +7,11 @@ import signal
 import subprocess
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support.scene import FLAR, PYTHON, processes_with, wait_for
+from support.scene import FLAR, PYTHON, lacks, processes_with, wait_for
 from support.terminal import Terminal
 
 COUNTER = """\
@@ -196,9 +197,11 @@ def test_an_idle_run_sleeps_and_still_notices_things(scene, place):
         return [re.findall(r"ctxt_switches.*", task.read_text()) for task in tasks]
 
     def is_asleep():
-        before = switches()
-        time.sleep(2.5)
-        return before == switches()
+        with suppress(OSError):  # A process that ends is not asleep either.
+            before = switches()
+            time.sleep(2.5)
+            return before == switches()
+        return False
 
     marker = uuid.uuid4().hex
     scene.repository()
@@ -210,5 +213,5 @@ def test_an_idle_run_sleeps_and_still_notices_things(scene, place):
         wait_for(is_asleep)
         terminal.press("\n")
         terminal.expect("planted")
-        wait_for(lambda: "payload" not in (scene.project / place / "config").read_text())
+        wait_for(lambda: lacks(scene.project / place / "config", "payload"))
         wait_for(is_asleep)
