@@ -13,7 +13,7 @@ from flar.adapters.validation import Validator
 from flar.domain import environment, homefiles
 from flar.domain.environment import Variable
 from flar.domain.mounts import Layout, Mount, fresh
-from flar.domain.paths import absolute, parents, within
+from flar.domain.paths import absolute, parents, within, within_any
 from flar.domain.plan import Part, PrivateFile
 from flar.domain.toolchains import Manager, Toolchains
 from flar.domain.workspace import Host, Workspace
@@ -45,6 +45,7 @@ class ToolchainFinder:
             for name in _VIRTUALENVS
             if (python := _base_python(f"{workspace.root}/{name}"))
         }
+        self._by_project = [trace(python)[1] for python in self._pythons.values()]
         self._wanted: dict[str, str] = {}
         self._covers: list[Mount] = []
         self._token_files: list[str] = []
@@ -109,19 +110,17 @@ class ToolchainFinder:
             return (path for each in patterns for path in expand(each, home, self._host.home))
 
         shown = [view.show(path.removesuffix("/."), why) for path in paths(manager.show)]
-        choice = ROOT.read_or_none(f"{self._workspace.root}/{manager.choice_file}", 4096)
-        asked_for = [name.rpartition("/")[2] for name in os.fsdecode(choice or b"").split()]
-        by_project = [trace(python)[1] for python in self._pythons.values()]
+        own_folders, asked_for = list(filter(None, shown)), self._asked_for(manager)
         for path in paths((*manager.interpreters, *manager.environments)):
             real = trace(path)[1]
-            if any(folder and within(real, folder) for folder in shown[: len(manager.show)]):
+            if within_any(real, own_folders):
                 view.mounts.append(fresh("empty", os.path.dirname(real), "others' environments"))
             if any(within(chooser, real) for chooser in self._on_path):
                 shown.append(view.show(path, why))
                 self._token_files += [f"{real}/{each}" for each in self._known.token_files]
             elif os.path.basename(real) in asked_for:
                 self._wanted[real] = manager.choice_file
-            elif manager.interpreters and any(within(python, real) for python in by_project):
+            elif manager.interpreters and any(within(python, real) for python in self._by_project):
                 # It may be another project's, so only what an interpreter needs is shown.
                 shown += [view.show(f"{path}/{part}", why) for part in _INTERPRETER]
                 packages = expand("lib/python*/site-packages", real, self._host.home)
@@ -133,6 +132,12 @@ class ToolchainFinder:
         values |= {manager.variable: home} if manager.variable else {}
         self._variables += [Variable(key, value, why) for key, value in values.items()]
         self._copy_settings(manager, home, why)
+
+    def _asked_for(self, manager: Manager) -> list[str]:
+        if not manager.choice_file:
+            return []
+        choice = ROOT.read_or_none(f"{self._workspace.root}/{manager.choice_file}", 4096)
+        return [name.rpartition("/")[2] for name in os.fsdecode(choice or b"").split()]
 
     def _copy_settings(self, manager: Manager, home: str, why: str) -> None:
         for file in manager.settings:
