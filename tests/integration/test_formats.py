@@ -10,7 +10,7 @@ import pytest
 from support.histories import query
 from support.scene import FLAR
 
-from flar.adapters.store import FORMAT
+from flar.adapters.state.store import FORMAT
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

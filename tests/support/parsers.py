@@ -15,16 +15,16 @@ import h11
 from jeepney import DBusAddress, new_method_call
 
 from flar.adapters.agents.profiles import TomlProfiles
+from flar.adapters.credentials.keyring.service import COLLECTION, SERVICE, Vault
+from flar.adapters.credentials.keyring.wire import Connection, ProtocolError
+from flar.adapters.git.checkouts import checkout_at
 from flar.adapters.history import heads, indexes
-from flar.adapters.host.checkouts import checkout_at
 from flar.adapters.host.configs import JsonConfigs
-from flar.adapters.keyring.service import COLLECTION, SERVICE, Vault
-from flar.adapters.keyring.wire import Connection, ProtocolError
-from flar.adapters.network.heads import forwarded, target_of
-from flar.adapters.safefs import Tree
-from flar.adapters.store import FolderStores
-from flar.adapters.validation import Validator
-from flar.domain import egress, rotation, upstream
+from flar.adapters.linux.safefs import Tree
+from flar.adapters.network.http_headers import forwarded, target_of
+from flar.adapters.parsing.validation import Validator
+from flar.adapters.state.store import FolderStores
+from flar.domain import egress, refresh, upstream
 from flar.domain.errors import UsageError
 from flar.domain.history import Source
 from flar.domain.plan import Secret
@@ -106,7 +106,7 @@ def config(data):
     root = saved("configured/.flar.json", data).parent
     with suppress(UsageError):
         settings = JsonConfigs(HOST, VALIDATOR, FolderStores(HOST)).project(Workspace.at(str(root)))
-        assert json.loads(settings.canonical()).keys() == settings.said.keys()
+        assert json.loads(settings.canonical()).keys() == settings.explicit.keys()
         for text in (*settings.env, *settings.ro, *settings.rw, *settings.hide):
             assert b"\0" not in os.fsencode(text)
 
@@ -119,25 +119,25 @@ def proxy_variables(data):
         assert gateway is None or gateway.authorization.isprintable()
 
 
-def refresh(data):
+def token_refresh(data):
     """As a request it yields known fields only. As an answer it never gives the token away."""
     for name in ("claude", "opencode"):
         rules = PROFILES[name].login.rotation
-        renewal = rotation.Renewal(rules, "held", "", "", None, b"")
-        if fields := rotation.vetted(data, renewal):
+        renewal = refresh.RefreshPlan(rules, "held", "", "", None, b"")
+        if fields := refresh.vetted(data, renewal):
             assert fields.keys() <= {"grant_type", "refresh_token", *rules.passes}
-            rotation.encoded(fields, rules)
+            refresh.encoded(fields, rules)
         try:
             answer = json.loads(data)
         except (ValueError, RecursionError):
             continue
         if isinstance(answer, dict):
             told = [
-                rotation.error_codes(answer, "real_token"),
-                rotation.cleaned(answer, renewal, "real_token"),
+                refresh.error_codes(answer, "real_token"),
+                refresh.cleaned(answer, renewal, "real_token"),
             ]
             assert "real_token" not in json.dumps(told)
-            rotation.standing_answer(rotation.renewed({}, answer, rules, 0), renewal, 0)
+            refresh.standing_answer(refresh.renewed({}, answer, rules, 0), renewal, 0)
 
 
 def call(path, member, signature, *body):
@@ -166,7 +166,7 @@ SAMPLES = {
     ],
     config: [b'{"network": "none", "allow_hosts": ["*.a.test:1", "10.0.0.0/8", "[::2]:1"], "publish": ["80"], "env": ["A=\\u00e9"], "hide": ["~/x", "y"], "ask": true}'],
     proxy_variables: [b"http://me:p%40@[::1]:3128/\n.test,10.0.0.0/8,[::2]:443,*.x"],
-    refresh: [
+    token_refresh: [
         b'{"grant_type": "refresh_token", "refresh_token": "held", "scope": "a", "access_token": "e30.eyJleHAiOjF9.x", "expires_in": 1e3, "error": {"code": "real_token"}}',
         b"grant_type=refresh_token&refresh_token=held&client_id=%ff",
     ],

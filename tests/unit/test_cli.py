@@ -9,7 +9,7 @@ from flar.domain.policy import Settings
     "line", ["-network host", "-network=host", "--network host", "run --network=HOST"]
 )
 def test_gos_spellings(line):
-    assert parse(line.split()) == Request("run", Settings(network="host"))
+    assert parse(line.split())._replace(flags=()) == Request("run", Settings(network="host"))
 
 
 def test_all_flags():
@@ -22,7 +22,9 @@ def test_all_flags():
         env=("A=b=c",),
         userns=True,
     )
-    assert parse(line.split()) == Request("run", expected, switches=frozenset({"verbose"}))
+    assert parse(line.split())._replace(flags=()) == Request(
+        "run", expected, switches=frozenset({"verbose"})
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jeepney import DBusAddress, MessageType, Parser, new_method_call
 
-from flar.adapters.keyring.service import COLLECTION, SERVICE, Vault
-from flar.adapters.keyring.sessions import DH
-from flar.adapters.keyring.wire import MAX_MESSAGE, Connection, ProtocolError
+from flar.adapters.credentials.keyring.service import COLLECTION, SERVICE, Vault
+from flar.adapters.credentials.keyring.sessions import DH
+from flar.adapters.credentials.keyring.wire import MAX_MESSAGE, Connection, ProtocolError
 from flar.domain.plan import Secret
 
 pytestmark = pytest.mark.timeout(60)

@@ -5,7 +5,7 @@ import pytest
 from flar.adapters.sandbox import arguments, seccomp
 from flar.domain.errors import SandboxError
 from flar.domain.mounts import fresh, same
-from flar.domain.plan import Part, make_plan
+from flar.domain.plan import PlanFragment, make_plan
 from flar.domain.policy import DEFAULTS
 from flar.domain.workspace import Host, Workspace
 
@@ -24,8 +24,10 @@ def plan(*parts, host=HOST, **policy):
 
 
 def test_mounts_come_parents_first_and_cover_what_a_system_folder_would_reveal():
-    system = Part(mounts=(same("ro", "/opt/tool", ""), same("ro", "/opt", "")))
-    guard = Part(restrictions=(same("ro", "/opt/u/p/a/b/config", ""), same("ro", "/elsewhere", "")))
+    system = PlanFragment(mounts=(same("ro", "/opt/tool", ""), same("ro", "/opt", "")))
+    guard = PlanFragment(
+        restrictions=(same("ro", "/opt/u/p/a/b/config", ""), same("ro", "/elsewhere", ""))
+    )
     assert [
         (m.kind, m.dest) for m in plan(system, guard).mounts if m.dest.startswith(("/opt", "/e"))
     ] == [
@@ -46,7 +48,9 @@ def test_a_restriction_never_opens_what_is_hidden_or_read_only():
         same("ro", "/opt/u/p/fixed", ""),
         same("rw", "/opt/u/p/fixed/x", ""),
     )
-    assert not [m for m in plan(Part(restrictions=restrictions)).mounts if m.dest.endswith("/x")]
+    assert not [
+        m for m in plan(PlanFragment(restrictions=restrictions)).mounts if m.dest.endswith("/x")
+    ]
 
 
 def test_the_same_facts_give_the_same_plan():
@@ -55,7 +59,7 @@ def test_the_same_facts_give_the_same_plan():
 
 
 def test_only_options_of_the_oldest_supported_bubblewrap_are_used():
-    hidden = Part(
+    hidden = PlanFragment(
         restrictions=(fresh("blank", "/opt/u/p/x", ""),),
         mounts=(same("ro", "/opt", ""), same("ro", "/etc/hosts", "")),
     )

@@ -7,7 +7,7 @@ import pytest
 import flar
 from flar.adapters.agents.profiles import TomlProfiles
 from flar.adapters.host.toolchains import load_toolchains
-from flar.adapters.validation import Validator, validate
+from flar.adapters.parsing.validation import Validator, validate
 from flar.domain import slugs
 from flar.domain.agent import Profile, command_line
 from flar.domain.homefiles import script_of

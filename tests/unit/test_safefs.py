@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from flar.adapters.safefs import TooLargeError, Tree, trace
+from flar.adapters.linux.safefs import TooLargeError, Tree, resolve_links
 
 
 @pytest.fixture
@@ -24,10 +24,22 @@ def tree(tmp_path, outside):
         yield opened
 
 
-@pytest.mark.parametrize("path", ["link", "folder/file", "../outside/file", "fifo", "a\0b"])
+@pytest.mark.parametrize("path", ["link", "../outside/file", "fifo", "a\0b"])
 def test_only_regular_files_inside_are_read(tree, path):
     assert tree.read_or_none("plain", 100)
-    assert tree.read_or_none(path, 100) is None
+    with pytest.raises(OSError, match=r"not a (regular file|plain path)"):
+        tree.read_or_none(path, 100)
+
+
+@pytest.mark.parametrize("path", ["missing", "missing/file", "plain/file", "folder/file"])
+def test_what_is_missing_or_behind_a_link_is_absent(tree, path):
+    assert (tree.read_or_none(path, 100), tree.kind(path), tree.entries(path)) == (None, "", [])
+
+
+@pytest.mark.parametrize("method", ["stat", "kind", "entries", "stamps", "disk_usage"])
+def test_a_failure_is_not_absence(tree, method):
+    with pytest.raises(OSError, match="too long"):
+        getattr(tree, method)("x" * 300)
 
 
 def test_changes_stay_inside(tree, outside):
@@ -52,7 +64,7 @@ def test_clearing_a_place_loses_nothing(tree):
 
 
 def test_trace_agrees_with_the_kernel_and_survives_a_loop(tree, tmp_path, outside):
-    assert trace(f"{tmp_path}/inside/folder/../inside/link") == (
+    assert resolve_links(f"{tmp_path}/inside/folder/../inside/link") == (
         [
             (f"{tmp_path}/inside/folder", str(outside)),
             (f"{tmp_path}/inside/link", f"{outside}/file"),
@@ -60,4 +72,4 @@ def test_trace_agrees_with_the_kernel_and_survives_a_loop(tree, tmp_path, outsid
         f"{outside}/file",
     )
     (tmp_path / "loop").symlink_to("loop")
-    assert trace(f"{tmp_path}/loop")[1] == f"{tmp_path}/loop"
+    assert resolve_links(f"{tmp_path}/loop")[1] == f"{tmp_path}/loop"

@@ -22,6 +22,9 @@ class Request(NamedTuple):
     path: str | None = None
     arguments: tuple[str, ...] = ()
     switches: frozenset[str] = frozenset()
+    run: str | None = None
+    flags: tuple[str, ...] = ()
+    """flar's own flags before the path, as they were typed."""
 
 
 def parse(line: list[str]) -> Request:
@@ -30,6 +33,12 @@ def parse(line: list[str]) -> Request:
     values: dict[str, Any] = {}
     while _take_flag(command, rest, values):
         pass
+    flags = tuple(line[is_named : len(line) - len(rest)])
+    arguments: list[str] = []
+    if command in ("undo", "export") and "--" in rest:
+        rest, arguments = rest[: rest.index("--")], rest[rest.index("--") + 1 :]
+        if not arguments:
+            raise UsageError(f"flar {command} needs a name after --. See flar --help.")
     if command not in ("run", "exec", "gate"):
         rest = _only_a_path(command, rest, values)
     for wish in ("help", "version"):
@@ -42,10 +51,11 @@ def parse(line: list[str]) -> Request:
     elif command in ("exec", "gate"):
         path, arguments = _command_line(command, rest)
     else:
-        path, arguments = next(iter(rest), None), []
+        path = next(iter(rest), None)
     settings = Settings(**{key: value for key, value in values.items() if key in Settings._fields})
+    run = values.pop("run", None)
     switches = frozenset(key for key in values if key not in Settings._fields and values[key])
-    return Request(command, settings, path, tuple(arguments), switches)
+    return Request(command, settings, path, tuple(arguments), switches, run, flags)
 
 
 def _key(word: str) -> str:

@@ -13,25 +13,25 @@ from dependency_injector import containers, providers
 
 from flar.adapters.agents.installs import HostInstalls
 from flar.adapters.agents.profiles import TomlProfiles
+from flar.adapters.git.client import Gits
 from flar.adapters.guard.guard import GitGuard
 from flar.adapters.history.sharing import SlugSharing
 from flar.adapters.home.lending import AgentHomes
 from flar.adapters.host.configs import JsonConfigs
 from flar.adapters.host.facts import current_host
-from flar.adapters.host.git import Gits
-from flar.adapters.host.logs import StoredLogs
-from flar.adapters.host.machine import HostMachine
+from flar.adapters.host.mounts import HostMounts
 from flar.adapters.host.workspaces import HostWorkspaces
+from flar.adapters.parsing.validation import Validator
 from flar.adapters.sandbox.bubblewrap import Bubblewrap
-from flar.adapters.store import FolderStores
-from flar.adapters.validation import Validator
+from flar.adapters.state.logs import StoredLogs
+from flar.adapters.state.store import FolderStores
 from flar.app.cli import Request
 from flar.app.imports import Abandoned, abandoned_if, lean
 from flar.app.launcher import Launcher
 from flar.app.opening import Opener
 from flar.app.seeder import Seeder
 from flar.app.terminal import StandardTerminal, printable
-from flar.domain.ports import Decoys, History, Keyring
+from flar.domain.ports import History, Keyring, SelfTest
 from flar.domain.workspace import Host
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 
 def _keyring(host: Host) -> Keyring:
-    from flar.adapters.keyring.client import HostKeyring
+    from flar.adapters.credentials.keyring.client import HostKeyring
 
     return HostKeyring(host)
 
@@ -55,10 +55,10 @@ def _load_databases() -> None:
         import_module("flar.adapters.history.sqlite")
 
 
-def _decoys(host: Host) -> Decoys:
-    from flar.adapters.doctor.decoys import PlantedDecoys
+def _decoys(host: Host) -> SelfTest:
+    from flar.adapters.doctor.selftest import CanaryTest
 
-    return PlantedDecoys(host)
+    return CanaryTest(host)
 
 
 def _serve(services: "Services") -> None:
@@ -71,7 +71,7 @@ def _serve(services: "Services") -> None:
 
 
 def _command(name: str, *collaborators: Any) -> Any:
-    return getattr(import_module(f"flar.app.{name.lower()}"), name)(*collaborators)
+    return getattr(import_module(f"flar.app.commands.{name.lower()}"), name)(*collaborators)
 
 
 class Container(containers.DeclarativeContainer):
@@ -85,7 +85,7 @@ class Container(containers.DeclarativeContainer):
     profiles = providers.Singleton(TomlProfiles, host, validator)
     configs = providers.Singleton(JsonConfigs, host, validator, stores)
     installs = providers.Singleton(HostInstalls, host, profiles)
-    machine = providers.Singleton(HostMachine, host, profiles, gits, validator)
+    machine = providers.Singleton(HostMounts, host, profiles, gits, validator)
     keyring = providers.Singleton(_keyring, host)
     homes = providers.Singleton(AgentHomes, host, profiles, stores, keyring.provider)
     sharing = providers.Singleton(SlugSharing, host, stores)

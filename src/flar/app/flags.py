@@ -39,7 +39,9 @@ FLAGS = {
     "help": Flag(("-h", "--help"), "print the help"),
     "refresh": Flag(("--refresh",), "add the host's newer sessions"),
     "json": Flag(("--json",), "print JSON"),
-    "all": Flag(("--all",), "every project"),
+    "all": Flag(("--all",), "every project, or for ps the recent runs too"),
+    "run": Flag(("--run",), "a run's id, as flar ps lists it", "ID"),
+    "stat": Flag(("--stat",), "names and sizes, without the patch"),
     "yes": Flag(("--yes",), "do not ask"),
     "revoke": Flag(("--revoke",), "take the approval back"),
     "blocked": Flag(("--blocked",), "only what was blocked"),
@@ -85,7 +87,21 @@ COMMANDS = {
         "[--yes] [--revoke] [PATH]",
     ),
     "log": Command(
-        "where the last run connected", ("repo", "blocked", "json"), "[--blocked] [--json] [PATH]"
+        "where a run connected", ("repo", "run", "blocked", "json"), "[--run ID] [--blocked] [PATH]"
+    ),
+    "ps": Command("live runs", ("repo", "all", "json"), "[--all] [--json] [PATH]"),
+    "diff": Command(
+        "what a run changed", ("repo", "run", "stat", "json"), "[--stat] [--run ID] [PATH]"
+    ),
+    "undo": Command(
+        "take a run's changes back",
+        ("repo", "run", "yes", "dry_run"),
+        "[--run ID] [PATH] [-- FILE...]",
+    ),
+    "export": Command(
+        "copy a session made inside to the host",
+        ("agent", "repo", "yes"),
+        "[-m AGENT] [PATH] [-- SESSION]",
     ),
     "doctor": Command("check this machine and the five guarantees", ("json",), "[--json]"),
 }

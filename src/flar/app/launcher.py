@@ -11,7 +11,7 @@ from flar.app.opening import Opened
 from flar.app.seeder import Seeder
 from flar.domain import policy as policies
 from flar.domain.agent import Profile
-from flar.domain.connections import Ledger
+from flar.domain.connections import ConnectionLog
 from flar.domain.errors import UsageError
 from flar.domain.history import Transcripts
 from flar.domain.plan import Plan, make_plan
@@ -99,19 +99,19 @@ class Launcher:
         plan, workspace, loan = planned.plan, launch.opened.workspace, planned.loan
         # A gate has no network, so the log stays that of the run whose work it checks.
         keep = None if launch.is_gate else partial(self._logs.keep, workspace)
-        ledger = Ledger(plan.network, time.time, keep)
-        status = self._sandbox.run(plan, workspace, planned.guarded, loan, ledger)
+        connections = ConnectionLog(plan.network, time.time, keep)
+        status = self._sandbox.run(plan, workspace, planned.guarded, loan, connections)
         for port in dict.fromkeys(loan.closed_ports) if loan and status else ():
             reason = "a base URL of the agent's is on this machine"
-            ledger.note("localhost", port, "blocked", reason, f"-allow-port {port}")
-        for line in (*(loan.losses if loan else ()), *render.blocked(ledger.save())):
+            connections.note("localhost", port, "blocked", reason, f"-allow-port {port}")
+        for line in (*(loan.losses if loan else ()), *render.blocked(connections.save())):
             self._terminal.say(line)
         return status
 
     def _plan(self, launch: Launch) -> _Planned:
         host, profile, live = self._host, launch.profile, not launch.dry_run
         workspace, policy, _ = launch.opened
-        self._machine.think_ahead(workspace)
+        self._machine.prefetch(workspace)
         parts = [self._machine.caches(self._stores.of(None, workspace).caches, launch.is_gate)]
         loan, how, shared = None, None, ""
         if profile:
@@ -147,9 +147,9 @@ class Launcher:
     def _release(self, opened: Opened) -> None:
         """Restrictions that left `.flar.json` during the run stay in force until `flar trust`."""
         for folder, restrictions in opened.restrictions.items():
-            if restrictions.said:
+            if restrictions.explicit:
                 try:
                     now = self._configs.project(folder)
                 except UsageError:
                     now = Settings()
-                self._configs.hold(folder, policies.lost(restrictions, now))
+                self._configs.hold(folder, policies.removed_restrictions(restrictions, now))

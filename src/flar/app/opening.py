@@ -35,7 +35,7 @@ def describe(wishes: Wishes) -> list[str]:
     def lines(settings: Settings) -> list[str]:
         return [
             f"{key}: {str(item).lower() if isinstance(item, bool) else item}"
-            for key, value in settings.said.items()
+            for key, value in settings.explicit.items()
             for item in (value if isinstance(value, tuple) else [value])
         ]
 
@@ -72,7 +72,7 @@ class Opener:
             return opened
         outer = self._apply(whole, flags, may_ask, is_gate)
         tight = policy.split(opened.restrictions[workspace], outer.policy, whole.root)[0]
-        layered = outer.policy.under(tight).under(flags)
+        layered = outer.policy.overridden_by(tight).overridden_by(flags)
         return Opened(whole, layered, opened.restrictions | outer.restrictions)
 
     def workspace(self, request: Request) -> Workspace:
@@ -83,28 +83,30 @@ class Opener:
             with suppress(UsageError):
                 wishes = self.wishes(workspace, None)
                 approved = wishes.wide if self.is_approved(workspace, wishes) else Settings()
-                repo = wishes.user.under(wishes.tight).under(approved).repo
+                repo = wishes.user.overridden_by(wishes.tight).overridden_by(approved).repo
         return self._workspaces.whole_repository(workspace) if repo else workspace
 
     def wishes(self, workspace: Workspace, agent: str | None) -> Wishes:
         host, root = self._host, workspace.root
         remedy = "Run flar in a project's own folder."
         check_writable(root, host.home, self._profiles.private, remedy)
-        user = policy.DEFAULTS.under(self._configs.user(root))
+        user = policy.DEFAULTS.overridden_by(self._configs.user(root))
         project = self._configs.project(workspace)
         if project.agent:
             self._profiles.named(project.agent)
-        default = user.agent or (self._detected(workspace) if project.said else None)
+        default = user.agent or (self._detected(workspace) if project.explicit else None)
         tight, wide = policy.split(project, user._replace(agent=default), root)
         name = agent or project.agent or default
         if tight.ask and not user.userns and name and self._profiles.named(name).nests_sandbox:
             # With its prompts on, this agent needs nested namespaces, and those widen the sandbox.
             wide = wide if project.userns is False else wide._replace(userns=True)
-        return Wishes(user, tight, wide, policy.lost(self._configs.held(workspace), tight))
+        return Wishes(
+            user, tight, wide, policy.removed_restrictions(self._configs.held(workspace), tight)
+        )
 
     def is_approved(self, workspace: Workspace, wishes: Wishes) -> bool:
-        is_known = not wishes.wide.said or self._configs.is_approved(workspace, wishes.wide)
-        return is_known and not wishes.dropped.said
+        is_known = not wishes.wide.explicit or self._configs.is_approved(workspace, wishes.wide)
+        return is_known and not wishes.dropped.explicit
 
     def offer(self, workspace: Workspace, wishes: Wishes, assume_yes: bool = False) -> bool:
         self._terminal.say(f"{workspace.root}/.flar.json widens the sandbox:")
@@ -135,16 +137,18 @@ class Opener:
             if may_ask and self._terminal.can_ask():
                 approved = self.offer(workspace, wishes)
             elif not is_gate:
-                keys = ", ".join({**matters.wide.said, **matters.dropped.said})
+                keys = ", ".join({**matters.wide.explicit, **matters.dropped.explicit})
                 trust = "flar trust --repo" if flags.repo else "flar trust"
                 self._terminal.say(
                     f"ignoring what .flar.json widens ({keys}). To approve it, run `{trust}`."
                 )
-        restrictions = wishes.tight if approved else wishes.tight.under(wishes.dropped)
-        layered = wishes.user.under(restrictions).under(wishes.wide if approved else Settings())
+        restrictions = wishes.tight if approved else wishes.tight.overridden_by(wishes.dropped)
+        layered = wishes.user.overridden_by(restrictions).overridden_by(
+            wishes.wide if approved else Settings()
+        )
         if is_gate:
             layered = layered._replace(network="none", allow_ports=(), publish=(), rw=())
-        layered = layered.under(flags)
+        layered = layered.overridden_by(flags)
         asks = flags.ask if flags.ask is not None else wishes.user.ask and layered.ask
         opened = Opened(workspace, layered, {workspace: restrictions})
         return self._nested(opened, flags) if asks and not is_gate else opened

@@ -80,7 +80,7 @@ class Lock(NamedTuple):
     """`mkdir` and `file` are held by existing, until they are a minute old."""
 
 
-class Rotation(NamedTuple):
+class RefreshRules(NamedTuple):
     """An OAuth login whose refresh token is single-use."""
 
     file: str
@@ -115,7 +115,7 @@ class Login(NamedTuple):
     settings: tuple[str, ...] = ()
     """Settings that hold a token."""
     keyring: KeyringRules = KeyringRules()
-    rotation: Rotation | None = None
+    rotation: RefreshRules | None = None
 
 
 class Hint(NamedTuple):

@@ -53,7 +53,7 @@ class Entry:
         return Connection(*self._facts, self.connections, self.sent, self.received)
 
 
-class Ledger:
+class ConnectionLog:
     def __init__(
         self,
         network: str,

@@ -1,9 +1,9 @@
 """Workspace, agent, policy and host facts give one immutable plan of a sandbox."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from itertools import count
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from flar.domain import environment
 from flar.domain.egress import Egress, Rule, parse_rule
@@ -11,7 +11,7 @@ from flar.domain.environment import Variable
 from flar.domain.errors import UsageError
 from flar.domain.mounts import Layout, Mount, fresh, same
 from flar.domain.policy import Settings
-from flar.domain.rotation import Renewal
+from flar.domain.refresh import RefreshPlan
 from flar.domain.upstream import Upstream, upstream_of
 from flar.domain.workspace import Host, Workspace
 
@@ -32,7 +32,22 @@ class Secret(NamedTuple):
     label: str
 
 
-class Part(NamedTuple):
+Stage = Literal["plan", "mount", "start"]
+
+
+class Step(NamedTuple):
+    """Something that must be done before the agent starts. Planning only describes it.
+
+    After the steps of stage `plan`, the plan is made again. Those of `mount` come before
+    bubblewrap starts, and those of `start` while it mounts.
+    """
+
+    description: str
+    apply: Callable[[], None]
+    stage: Stage = "mount"
+
+
+class PlanFragment(NamedTuple):
     """What one subject (the system, the agent's home, git) adds to a sandbox."""
 
     mounts: tuple[Mount, ...] = ()
@@ -54,7 +69,8 @@ class Part(NamedTuple):
     """Proxies and authorities that the agent's own settings put over the host's variables."""
     authority_variables: tuple[str, ...] = ()
     authorities: tuple[bytes, ...] = ()
-    renewal: Renewal | None = None
+    renewal: RefreshPlan | None = None
+    steps: tuple[Step, ...] = ()
 
 
 class Routes(NamedTuple):
@@ -80,10 +96,11 @@ class Plan(NamedTuple):
     proxy_port: int | None
     """0 on the host's own network, until a free port has been found."""
     published: tuple[int, ...]
-    renewal: Renewal | None
+    renewal: RefreshPlan | None
     userns: bool
     as_nobody: bool
     """Root without capabilities may not map itself into a nested namespace; any other id may."""
+    steps: tuple[Step, ...] = ()
     proxy_user: str = ""
 
     def with_proxy(self, port: int, user: str) -> "Plan":
@@ -92,7 +109,7 @@ class Plan(NamedTuple):
         return self._replace(variables=tuple(variables), proxy_port=port, proxy_user=user)
 
 
-def network_environ(host: Host, parts: Iterable[Part]) -> dict[str, str]:
+def network_environ(host: Host, parts: Iterable[PlanFragment]) -> dict[str, str]:
     environ = dict(host.environ)
     for part in parts:
         for name in part.network_overrides:
@@ -115,7 +132,7 @@ def make_plan(
     workspace: Workspace,
     policy: Settings,
     command: tuple[str, ...],
-    parts: list[Part],
+    parts: list[PlanFragment],
     private: Mapping[str, str],
 ) -> Plan:
     """`private` holds flar's and the agents' own folders, which no mount may reveal."""
@@ -160,11 +177,12 @@ def make_plan(
         renewal=renewal,
         userns=bool(policy.userns),
         as_nobody=bool(policy.userns) and host.uid == 0,
+        steps=tuple(step for part in parts for step in part.steps),
     )
 
 
 def _layout(
-    host: Host, workspace: Workspace, parts: list[Part], private: Mapping[str, str]
+    host: Host, workspace: Workspace, parts: list[PlanFragment], private: Mapping[str, str]
 ) -> Layout:
     layout = Layout(mount for part in parts for mount in part.mounts)
     layout.add(fresh("proc", "/proc", "the sandbox's own processes"))
@@ -199,7 +217,7 @@ def _layout(
     return layout
 
 
-def _routes(host: Host, policy: Settings, parts: list[Part]) -> Routes:
+def _routes(host: Host, policy: Settings, parts: list[PlanFragment]) -> Routes:
     environ = network_environ(host, parts)
     egress = Egress(
         public=policy.network == "isolated",
@@ -213,7 +231,7 @@ def _routes(host: Host, policy: Settings, parts: list[Part]) -> Routes:
     return Routes(egress, upstream, authorities)
 
 
-def _agent_hosts(parts: list[Part]) -> tuple[Rule, ...]:
+def _agent_hosts(parts: list[PlanFragment]) -> tuple[Rule, ...]:
     rules = []
     for name in dict.fromkeys(name for part in parts for name in part.hosts):
         # A base URL on loopback is not a host: it goes by -allow-port.

@@ -44,13 +44,13 @@ class Settings(NamedTuple):
     env: tuple[str, ...] = ()
 
     @property
-    def said(self) -> dict[str, Any]:
+    def explicit(self) -> dict[str, Any]:
         return {key: value for key, value in self._asdict().items() if value not in (None, ())}
 
-    def under(self, top: "Settings") -> "Settings":
+    def overridden_by(self, top: "Settings") -> "Settings":
         """`top` wins key by key; lists add up."""
         merged = self._asdict()
-        for key, value in top.said.items():
+        for key, value in top.explicit.items():
             is_list = isinstance(value, tuple)
             merged[key] = tuple(dict.fromkeys(merged[key] + value)) if is_list else value
         return Settings(**merged)
@@ -82,7 +82,7 @@ class Settings(NamedTuple):
         return self._replace(ro=ro, rw=rw, hide=hide)
 
     def canonical(self) -> bytes:
-        return json.dumps(self.said, sort_keys=True).encode()
+        return json.dumps(self.explicit, sort_keys=True).encode()
 
 
 DEFAULTS = Settings(
@@ -94,7 +94,7 @@ def split(project: Settings, base: Settings, root: str) -> tuple[Settings, Setti
     """A project's settings as (what tightens `base`, what widens it)."""
     tight: dict[str, Any] = {}
     wide: dict[str, Any] = {}
-    for key, value in project.said.items():
+    for key, value in project.explicit.items():
         current = getattr(base, key)
         if key in _SCALES:
             if value != current:
@@ -110,10 +110,10 @@ def split(project: Settings, base: Settings, root: str) -> tuple[Settings, Setti
     return Settings(**tight), Settings(**wide)
 
 
-def lost(earlier: Settings, now: Settings) -> Settings:
+def removed_restrictions(earlier: Settings, now: Settings) -> Settings:
     """The restrictions of `earlier` that `now` no longer has."""
     gone: dict[str, Any] = {}
-    for key, value in earlier.said.items():
+    for key, value in earlier.explicit.items():
         current = getattr(now, key)
         if isinstance(value, tuple):
             gone[key] = tuple(item for item in value if item not in current)
@@ -123,5 +123,5 @@ def lost(earlier: Settings, now: Settings) -> Settings:
 
 
 def not_overridden(settings: Settings, flags: Settings) -> Settings:
-    said = settings.said.items()
-    return Settings(**{k: v for k, v in said if isinstance(v, tuple) or k not in flags.said})
+    said = settings.explicit.items()
+    return Settings(**{k: v for k, v in said if isinstance(v, tuple) or k not in flags.explicit})

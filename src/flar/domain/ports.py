@@ -2,16 +2,60 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from flar.domain.agent import Profile
 from flar.domain.autorun import Finding
-from flar.domain.connections import Ledger, RunLog
+from flar.domain.connections import ConnectionLog, RunLog
 from flar.domain.history import SeedPlan, SeedRecord, Transcripts
-from flar.domain.plan import Part, Plan, Secret
+from flar.domain.plan import Plan, PlanFragment, Secret
 from flar.domain.policy import Settings
+from flar.domain.run import Report, Run
 from flar.domain.seeding import State
 from flar.domain.workspace import Workspace
+
+Inside = TypeVar("Inside", contravariant=True)
+Loop = TypeVar("Loop", contravariant=True)
+
+
+class Planner(Protocol):
+    def plan(self, run: Run) -> PlanFragment:
+        """Changes nothing. What must be prepared is among the fragment's steps."""
+
+
+class Service(Protocol[Inside, Loop]):
+    """Something that flar serves while a run lasts, such as the proxy."""
+
+    def open(self, sandbox: Inside) -> None:
+        """When the sandbox stands, before the agent starts."""
+
+    async def serve(self, loop: Loop) -> None:
+        """Cancelled when the run ends, and never called for a very short run."""
+
+    def close(self, report: Report) -> None:
+        """When the sandbox has ended. If flar was killed, the recovery process calls it."""
+
+
+class Watcher(Protocol[Inside]):
+    """Work in a process of its own while a run lasts. If it fails, the sandbox ends."""
+
+    @property
+    def name(self) -> str: ...
+    def is_needed(self, run: Run, plan: Plan) -> bool: ...
+    def watch(self, run: Run, plan: Plan, sandbox: Inside, report: Report) -> None:
+        """Returns when the sandbox has ended."""
+
+
+class Finisher(Protocol):
+    def finish(self, run: Run, report: Report) -> None:
+        """When the sandbox has ended, perhaps in a later command. If it fails, it is repeated."""
+
+
+class Runs(Protocol):
+    def all(self, workspace: Workspace) -> list[Run]:
+        """Newest first."""
+
+    def is_live(self, run: Run) -> bool: ...
 
 
 class Profiles(Protocol):
@@ -40,17 +84,19 @@ class Configs(Protocol):
 class Installs(Protocol):
     def find(self, profile: Profile, workspace: Workspace) -> str | None: ...
     def is_configured(self, profile: Profile) -> bool: ...
-    def part(self, program: str, profile: Profile, workspace: Workspace, live: bool) -> Part: ...
+    def part(
+        self, program: str, profile: Profile, workspace: Workspace, live: bool
+    ) -> PlanFragment: ...
 
 
 class Machine(Protocol):
     """The host's own files, as parts of a plan."""
 
     def parts(
-        self, workspace: Workspace, policy: Settings, others: Sequence[Part]
-    ) -> list[Part]: ...
-    def think_ahead(self, workspace: Workspace) -> None: ...
-    def caches(self, folder: str, offline: bool) -> Part: ...
+        self, workspace: Workspace, policy: Settings, others: Sequence[PlanFragment]
+    ) -> list[PlanFragment]: ...
+    def prefetch(self, workspace: Workspace) -> None: ...
+    def caches(self, folder: str, offline: bool) -> PlanFragment: ...
     def private_folders(self) -> Mapping[str, str]: ...
 
 
@@ -82,7 +128,9 @@ class Stores(Protocol):
 
 class Sharing(Protocol):
     def decide(self, profile: Profile, workspace: Workspace, mode: str) -> Transcripts | None: ...
-    def part(self, profile: Profile, workspace: Workspace, how: Transcripts | None) -> Part: ...
+    def part(
+        self, profile: Profile, workspace: Workspace, how: Transcripts | None
+    ) -> PlanFragment: ...
     def prepare(self, profile: Profile, workspace: Workspace, how: Transcripts | None) -> None: ...
     def host_folder(self, profile: Profile, how: Transcripts | None) -> str: ...
 
@@ -108,7 +156,7 @@ class Keyring(Protocol):
 class Loan(Protocol):
     """An agent's login and settings, for one run."""
 
-    part: Part
+    part: PlanFragment
     login: str
     losses: list[str]
     """After `settle`: what the user should know did not last."""
@@ -148,7 +196,7 @@ class Watch(Protocol):
 
 
 class Guarded(Protocol):
-    part: Part
+    part: PlanFragment
 
     def watching(self) -> AbstractContextManager[Watch]: ...
 
@@ -165,7 +213,12 @@ class Sandbox(Protocol):
         """The path of bubblewrap. Raises SandboxError if there is none."""
 
     def run(
-        self, plan: Plan, workspace: Workspace, guarded: Guarded, loan: Loan | None, ledger: Ledger
+        self,
+        plan: Plan,
+        workspace: Workspace,
+        guarded: Guarded,
+        loan: Loan | None,
+        connections: ConnectionLog,
     ) -> int: ...
     def can_publish(self, port: int) -> bool: ...
     def run_bare(self, command: Sequence[str], workspace: Workspace) -> int: ...
@@ -176,7 +229,7 @@ class Logs(Protocol):
     def last(self, workspace: Workspace) -> RunLog | None: ...
 
 
-class Decoys(Protocol):
+class SelfTest(Protocol):
     def breaches(self, user: Settings, workspace: Workspace) -> Mapping[str, Sequence[str]]:
         """What got through, by guarantee. Raises SandboxError if no sandbox starts."""
 

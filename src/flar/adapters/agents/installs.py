@@ -6,10 +6,10 @@ import re
 from flar.adapters.agents.unpacking import unpacked
 from flar.adapters.host.programs import candidates
 from flar.adapters.host.view import View
-from flar.adapters.safefs import ROOT
+from flar.adapters.linux.safefs import ROOT
 from flar.domain.agent import Profile
 from flar.domain.paths import parents
-from flar.domain.plan import Part
+from flar.domain.plan import PlanFragment
 from flar.domain.ports import Profiles
 from flar.domain.workspace import Host, Workspace
 
@@ -42,10 +42,12 @@ class HostInstalls:
             or any(host.environ.get(name) for name in profile.login.variables)
         )
 
-    def part(self, program: str, profile: Profile, workspace: Workspace, live: bool) -> Part:
+    def part(
+        self, program: str, profile: Profile, workspace: Workspace, live: bool
+    ) -> PlanFragment:
         view = View(self._host, workspace, self._profiles.private)
         self._show(program, view, profile, workspace, _MAX_WRAPPERS)
-        return Part(mounts=(*view.mounts, *unpacked(profile, self._host, workspace, live)))
+        return PlanFragment(mounts=(*view.mounts, *unpacked(profile, self._host, workspace, live)))
 
     def _on_path(self, name: str, workspace: Workspace) -> str | None:
         return next((path for path, _ in candidates(name, self._host, workspace)), None)

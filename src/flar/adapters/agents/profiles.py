@@ -3,10 +3,10 @@
 import os
 from functools import cached_property
 
-from flar.adapters import formats
-from flar.adapters.safefs import trace
-from flar.adapters.store import PROJECTS
-from flar.adapters.validation import Validator
+from flar.adapters.linux.safefs import resolve_links
+from flar.adapters.parsing import formats
+from flar.adapters.parsing.validation import Validator
+from flar.adapters.state.store import PROJECTS
 from flar.domain.agent import Profile
 from flar.domain.errors import UsageError
 from flar.domain.paths import absolute
@@ -60,7 +60,7 @@ class TomlProfiles:
                 spelled[absolute(path or home, home, host.home)] = f"{profile.name}'s own files"
         private: dict[str, str] = {}
         for path, owner in spelled.items():
-            links, real = trace(path)
+            links, real = resolve_links(path)
             # Whoever can change a link on the way chooses what flar takes for that config.
             private |= {link: owner for link, _ in links} | {real: owner}
         return private

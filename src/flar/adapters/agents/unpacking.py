@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from flar.adapters.host.programs import for_the_host, trusted_path
 from flar.adapters.host.view import expand
-from flar.adapters.safefs import ROOT
+from flar.adapters.linux.safefs import ROOT
 from flar.domain.agent import Profile
 from flar.domain.mounts import Mount
 from flar.domain.workspace import Host, Workspace

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from flar.adapters import formats
-from flar.adapters.host.git import Git
-from flar.adapters.safefs import ASIDE, ROOT, trace
+from flar.adapters.git.client import Git
+from flar.adapters.guard.reading import small_file
+from flar.adapters.linux.safefs import ASIDE, ROOT, resolve_links
+from flar.adapters.parsing import formats
 from flar.domain import autorun
 from flar.domain.autorun import Finding
 from flar.domain.documents import matches
@@ -52,7 +53,7 @@ def review(
         if seen.content is None or not _adds_command(seen, old):
             yield Finding(path, "changed")
             continue
-        links = [link for link, _ in trace(path)[0] if within(link, root)]
+        links = [link for link, _ in resolve_links(path)[0] if within(link, root)]
         culprit = (
             links[0] if links and (not old or not seen.real or old.real != seen.real) else seen.real
         )
@@ -69,9 +70,9 @@ def _names(root: str, pattern: str) -> Iterator[str]:
     """Links are looked through here, as the programs that run these files do. Nothing is opened."""
     folder, wanted = os.path.split(pattern)
     if "*" in wanted:
-        entries = ROOT.entries(trace(f"{root}/{folder}")[1])
+        entries = ROOT.entries(resolve_links(f"{root}/{folder}")[1])
         yield from (f"{folder}/{n}" for n, _ in entries if matches(n, wanted) and ASIDE not in n)
-    elif ROOT.kind(real := trace(f"{root}/{pattern}")[1]) == "dir" and within(real, root):
+    elif ROOT.kind(real := resolve_links(f"{root}/{pattern}")[1]) == "dir" and within(real, root):
         below = (
             path for path, kind in ROOT.walk(real, _DEPTH) if kind != "dir" and ASIDE not in path
         )
@@ -81,12 +82,12 @@ def _names(root: str, pattern: str) -> Iterator[str]:
 
 
 def _seen(root: str, name: str, is_agents: bool) -> Seen:
-    links, real = trace(f"{root}/{name}")
+    links, real = resolve_links(f"{root}/{name}")
     status = ROOT.stat(real)
     if links and not (status and all(within(step, root) for step in (real, *dict(links)))):
         return Seen(name, "", repr(links), "" if is_agents else None)
     stamp = f"{status.st_ino} {status.st_size} {status.st_ctime_ns}" if status else ""
-    content = (ROOT.read_or_none(real, _MAX_SETTINGS) or b"") if is_agents and status else None
+    content = (small_file(real, _MAX_SETTINGS) or b"") if is_agents and status else None
     text = None if content is None else content.decode("latin-1")
     return Seen(name, real, stamp, text, status.st_mode & 0o777 if status else 0)
 

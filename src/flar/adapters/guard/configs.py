@@ -5,12 +5,12 @@ import os
 import signal
 from collections.abc import Callable
 
+from flar.adapters.git.client import Git
 from flar.adapters.guard.events import Events
 from flar.adapters.guard.layout import Scope
 from flar.adapters.guard.marks import Mark, mark
 from flar.adapters.guard.seals import Seals
-from flar.adapters.host.git import Git
-from flar.adapters.safefs import ROOT, trace
+from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.domain import gitconfig
 from flar.domain.autorun import Finding
 from flar.domain.gitconfig import Entry
@@ -63,7 +63,7 @@ class ConfigJudge:
 
     def _is_harmless(self, config: str, entry: Entry) -> bool:
         if entry[0] == "core.worktree":
-            folder = trace(os.path.join(os.path.dirname(config), entry[1]))[1]
+            folder = resolve_links(os.path.join(os.path.dirname(config), entry[1]))[1]
             return within_any(folder, self._scope.writable)
         return gitconfig.is_harmless(*entry)
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 
-from flar.adapters.inotify import (
+from flar.adapters.linux.inotify import (
     IN_ATTRIB,
     IN_CLOSE_WRITE,
     IN_CREATE,
@@ -19,7 +19,7 @@ from flar.adapters.inotify import (
     SAVED,
     Inotify,
 )
-from flar.adapters.safefs import ROOT
+from flar.adapters.linux.safefs import ROOT
 
 _MASK = SAVED | IN_MODIFY | IN_ATTRIB
 _LONE_WRITER = [IN_CREATE, IN_OPEN, IN_CLOSE_WRITE, IN_MOVED_FROM]

@@ -6,23 +6,24 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from flar.adapters.git.checkouts import pointer_target
+from flar.adapters.git.client import Git, Gits
 from flar.adapters.guard import autoruns, packages
 from flar.adapters.guard.indexes import Indexes
 from flar.adapters.guard.journal import Journal
 from flar.adapters.guard.layout import Role, Scope, Walk, is_worktree_elsewhere
 from flar.adapters.guard.marks import Mark, mark
+from flar.adapters.guard.reading import small_file
 from flar.adapters.guard.seals import Seals
-from flar.adapters.host.checkouts import pointer_target
-from flar.adapters.host.git import Git, Gits
-from flar.adapters.safefs import ROOT, trace
-from flar.adapters.store import FolderStores
-from flar.adapters.validation import load_record
+from flar.adapters.linux.safefs import ROOT, resolve_links
+from flar.adapters.parsing.validation import load_record
+from flar.adapters.state.store import FolderStores
 from flar.domain import gitconfig
 from flar.domain.autorun import Finding
 from flar.domain.errors import SandboxError
 from flar.domain.mounts import Mount, same
 from flar.domain.paths import within, within_any
-from flar.domain.plan import Part
+from flar.domain.plan import PlanFragment
 from flar.domain.policy import Settings
 from flar.domain.ports import Profiles, Watch
 from flar.domain.workspace import Host, Workspace, check_writable
@@ -64,7 +65,7 @@ class GitGuard:
         frozen = [each.dest for each in (*mounts, *restrictions) if gate and each.kind == "ro"]
         # Mounts on the way to a submodule would make `git mv` fail there. The watch covers that.
         pointers = {found.path for found in marks if found.role == "gitfile"}
-        part = Part(
+        part = PlanFragment(
             mounts=tuple(mounts),
             restrictions=tuple(each for each in restrictions if each.dest not in pointers),
             covers=tuple(each for each in restrictions if each.dest in pointers),
@@ -121,7 +122,7 @@ class GitGuard:
 
     def _scope(self, workspace: Workspace, policy: Settings, git: Git, shared: list[str]) -> Scope:
         root = workspace.root
-        asked = [trace(path)[1] for path in policy.rw]
+        asked = [resolve_links(path)[1] for path in policy.rw]
         added = [path for path in asked if not within_any(path, (root, *shared))]
         entries = git.user_config.entries
         return Scope(
@@ -135,14 +136,16 @@ class GitGuard:
                 (k, v) for k, v in entries if k == "core.hookspath" or gitconfig.program_words(k, v)
             ),
             stores=tuple(self._profiles.private),
-            hidden=tuple(trace(path)[1] for path in policy.hide),
-            protected=tuple(trace(path)[1] for path in policy.ro if os.path.exists(path)),
+            hidden=tuple(resolve_links(path)[1] for path in policy.hide),
+            protected=tuple(resolve_links(path)[1] for path in policy.ro if os.path.exists(path)),
             userns=bool(policy.userns),
         )
 
 
 class Surveyed:
-    def __init__(self, part: Part, runs: str, journal: Journal, git: Git, indexes: Indexes) -> None:
+    def __init__(
+        self, part: PlanFragment, runs: str, journal: Journal, git: Git, indexes: Indexes
+    ) -> None:
         self.part, self._runs = part, runs
         self._journal, self._git, self._indexes = journal, git, indexes
         self._seals = Seals(journal.mounted_marks(), journal.scope.userns)
@@ -167,7 +170,7 @@ def _watch(folder: str, journal: Journal, git: Git, indexes: Indexes, seals: Sea
 def _is_stale(gitdir: str) -> bool:
     is_worktree = os.path.dirname(gitdir).endswith("/worktrees")
     back = pointer_target(f"{gitdir}/gitdir") if is_worktree else None
-    return back is not None and not ROOT.kind(trace(back)[1])
+    return back is not None and not ROOT.kind(resolve_links(back)[1])
 
 
 def _mounts_for(found: Mark, scope: Scope, gate: bool) -> list[Mount]:
@@ -203,7 +206,7 @@ def _claimed(folder: str, wait: bool = False) -> Iterator[bool]:
 
 
 def _load(folder: str) -> Journal | None:
-    raw = ROOT.read_or_none(f"{folder}/journal.json", 1 << 28)
+    raw = small_file(f"{folder}/journal.json", 1 << 28)
     try:
         return None if raw is None else load_record(Journal, raw)
     except ValueError as error:

@@ -1,7 +1,8 @@
 """The nested repositories that an index lists. The host's `git status` enters each of them."""
 
-from flar.adapters.host.git import Git
-from flar.adapters.safefs import ROOT
+from flar.adapters.git.client import Git
+from flar.adapters.guard.reading import small_file
+from flar.adapters.linux.safefs import ROOT
 
 _MAX_INDEX = 1 << 30
 _GITLINK_MODE = b"\0\0\xe0\0"
@@ -17,7 +18,7 @@ class Indexes:
     def at_launch(self, gitdir: str, common: str, names: list[str]) -> list[str]:
         """git is skipped if no entry has a gitlink's mode. No run leaves a forged mode behind."""
         stamp = _stamps(gitdir, names)
-        contents = (ROOT.read_or_none(path, _MAX_INDEX) for path, _ in stamp)
+        contents = (small_file(path, _MAX_INDEX) for path, _ in stamp)
         if not any(_GITLINK_MODE in (content or b"") for content in contents):
             self._seen[gitdir] = (stamp, [])
         return [path for _, path in self.now(gitdir, common, names) or ()]

@@ -9,9 +9,10 @@ import re
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from flar.adapters.host.checkouts import Checkout, pointer_target
-from flar.adapters.host.git import Git
-from flar.adapters.safefs import ASIDE, ROOT, trace
+from flar.adapters.git.checkouts import Checkout, pointer_target
+from flar.adapters.git.client import Git
+from flar.adapters.guard.reading import small_file
+from flar.adapters.linux.safefs import ASIDE, ROOT, resolve_links
 from flar.domain import gitconfig
 from flar.domain.gitconfig import Entry
 from flar.domain.paths import from_home, within_any
@@ -52,10 +53,10 @@ class Scope(NamedTuple):
 def is_worktree_elsewhere(gitdir: str, scope: Scope) -> bool:
     """Inside, such a checkout looks deleted, and `git worktree prune` would drop its records."""
     back = pointer_target(f"{gitdir}/gitdir")
-    if back is None or within_any(dot_git := trace(back)[1], scope.writable):
+    if back is None or within_any(dot_git := resolve_links(back)[1], scope.writable):
         return False
     # One that was made inside, in the sandbox's own /tmp, does not exist here.
-    return trace(pointer_target(dot_git, b"gitdir: ") or "/")[1] == gitdir
+    return resolve_links(pointer_target(dot_git, b"gitdir: ") or "/")[1] == gitdir
 
 
 class Walk:
@@ -116,7 +117,7 @@ class Walk:
     def _place(self, path: str, role: Role, via: str = "") -> str:
         """Visits the links on the way, then what they lead to. Returns its real path."""
         while True:
-            links, real = trace(path)
+            links, real = resolve_links(path)
             unseen = [link for link, _ in links if ("visit", link, "link") not in self._seen]
             unseen = [link for link in unseen if self._scope.guards(link)]
             if not unseen:
@@ -154,7 +155,9 @@ class Walk:
         for config in (f"{common}/config", f"{gitdir}/config.worktree"):
             settings += self._config(config, "", 0)
         worktrees = [value for _, (key, value) in settings if key == "core.worktree"]
-        tops = [trace(os.path.join(gitdir, value))[1] for value in worktrees] + [top] * bool(top)
+        tops = [resolve_links(os.path.join(gitdir, value))[1] for value in worktrees] + [
+            top
+        ] * bool(top)
         self._hooks(f"{common}/hooks", "")
         for base in dict.fromkeys(tops or [gitdir]):
             self._pointers(settings, base)
@@ -199,13 +202,15 @@ class Walk:
             elif kind == "dir":
                 back = pointer_target(f"{folder}/{name}/gitdir")
                 self._gitdir(
-                    f"{folder}/{name}", trace(os.path.dirname(back))[1] if back else "", depth
+                    f"{folder}/{name}",
+                    resolve_links(os.path.dirname(back))[1] if back else "",
+                    depth,
                 )
 
     def _config(self, path: str, via: str, depth: int) -> list[tuple[str, Entry]]:
         """The entries that may point somewhere, each with its file. Every include counts."""
         real = self._place(path, "config", via)
-        content = ROOT.read_or_none(real, MAX_CONFIG) or b""
+        content = small_file(real, MAX_CONFIG) or b""
         if depth > 10 or not re.search(_POINTS_SOMEWHERE, content):
             return []
         settings = []

@@ -6,7 +6,8 @@ import re
 from typing import NamedTuple
 
 from flar.adapters.guard.layout import MAX_CONFIG, Role
-from flar.adapters.safefs import ROOT, kind_of
+from flar.adapters.guard.reading import small_file
+from flar.adapters.linux.safefs import ROOT, kind_of
 
 _WITH_CONTENT = ("config", "gitfile", "commondir", "todo", "strategy")
 _MAX_SCRIPT = 1 << 20
@@ -35,7 +36,7 @@ def mark(path: str, role: Role) -> Mark:
     if kind == "link":
         content = os.fsencode(ROOT.link_text(path))
     elif kind == "file" and role in _WITH_CONTENT:
-        read = ROOT.read_or_none(path, MAX_CONFIG)
+        read = small_file(path, MAX_CONFIG)
         kind, content = ("other", b"") if read is None else (kind, read)
     elif role in ("hooks", "script"):
         content = " ".join(map(fingerprint, hooks_in(path) if role == "hooks" else [path])).encode()
@@ -54,6 +55,6 @@ def hooks_in(folder: str) -> list[str]:
 
 def fingerprint(path: str) -> str:
     """Of a script's name and content. Empty if it is not a small regular file."""
-    content = ROOT.read_or_none(path, _MAX_SCRIPT)
+    content = small_file(path, _MAX_SCRIPT)
     name = os.fsencode(os.path.basename(path))
     return "" if content is None else hashlib.sha256(name + b"\0" + content).hexdigest()

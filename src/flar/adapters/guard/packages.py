@@ -1,6 +1,6 @@
 """A gate's `node_modules`: git ignores them, so a rollback would not undo a change there."""
 
-from flar.adapters.safefs import ROOT, trace
+from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.domain.mounts import Mount, fresh, same
 from flar.domain.workspace import Workspace
 
@@ -21,12 +21,14 @@ def package_folders(folder: str, depth: int = _DEPTH) -> list[str]:
 def linked(folder: str, workspace: Workspace) -> list[Mount]:
     """A worktree often links to its main checkout's packages."""
     theirs = workspace.repository + folder.removeprefix(workspace.root)
-    is_linked = theirs != folder and trace(folder)[1] == theirs and ROOT.kind(theirs) == "dir"
+    is_linked = (
+        theirs != folder and resolve_links(folder)[1] == theirs and ROOT.kind(theirs) == "dir"
+    )
     return [same("ro", theirs, "installed packages")] if is_linked else []
 
 
 def frozen(folder: str) -> list[Mount]:
-    real = trace(folder)[1]
+    real = resolve_links(folder)[1]
     if ROOT.kind(real) != "dir":
         return []
     caches = [path for name in _TOOL_CACHES if ROOT.kind(path := f"{real}/{name}") == "dir"]

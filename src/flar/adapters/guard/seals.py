@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import islice
 
 from flar.adapters.guard.marks import Mark
-from flar.adapters.safefs import ROOT
+from flar.adapters.linux.safefs import ROOT
 from flar.domain.ports import Relock
 
 # Each takes a descriptor. Places beyond these are still mounted, but judged by their content.

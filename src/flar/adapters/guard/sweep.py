@@ -8,15 +8,16 @@ import os
 import re
 from collections.abc import Callable
 
+from flar.adapters.git.checkouts import checkout_at, pointer_target
+from flar.adapters.git.client import Git
 from flar.adapters.guard.configs import ConfigJudge
 from flar.adapters.guard.events import Events
 from flar.adapters.guard.indexes import Indexes, has_changed
 from flar.adapters.guard.layout import Role, Scope, Walk, is_worktree_elsewhere
 from flar.adapters.guard.marks import Mark, fingerprint, hooks_in, mark
+from flar.adapters.guard.reading import small_file
 from flar.adapters.guard.seals import Seals
-from flar.adapters.host.checkouts import checkout_at, pointer_target
-from flar.adapters.host.git import Git
-from flar.adapters.safefs import ROOT, trace
+from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.domain.autorun import Finding
 from flar.domain.paths import within_any
 
@@ -169,7 +170,7 @@ class Sweeper:
         if target is None:
             # git creates these files first, and fills them a moment later.
             return not now.content
-        links, real = trace(target)
+        links, real = resolve_links(target)
         if links or ROOT.kind(real) != "dir":
             return False
         if now.role == "commondir":
@@ -192,4 +193,4 @@ class Sweeper:
 
 def _is_empty(path: str) -> bool:
     """A checkout creates a file first and fills it after. It is judged when it is filled."""
-    return ROOT.read_or_none(path, 0) == b""
+    return small_file(path, 0) == b""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from flar.adapters.safefs import ASIDE, ROOT
+from flar.adapters.linux.safefs import ASIDE, ROOT
 from flar.domain.autorun import Finding
 
 

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from flar.adapters.git.client import Git
 from flar.adapters.guard import autoruns
 from flar.adapters.guard.events import Events
 from flar.adapters.guard.indexes import Indexes
@@ -14,9 +15,8 @@ from flar.adapters.guard.packages import package_folders
 from flar.adapters.guard.seals import Seals
 from flar.adapters.guard.sweep import Sweeper
 from flar.adapters.guard.transcripts import disarm_links
-from flar.adapters.host.git import Git
-from flar.adapters.safefs import ROOT, by_descriptor
-from flar.adapters.validation import load_record, plain
+from flar.adapters.linux.safefs import ROOT, by_descriptor
+from flar.adapters.parsing.validation import load_record, plain
 from flar.domain.autorun import Finding
 from flar.domain.paths import parents, within, within_any
 from flar.domain.ports import Relock

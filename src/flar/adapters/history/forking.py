@@ -13,8 +13,8 @@ from flar.adapters.history.staging import Staging
 from flar.adapters.history.survey import Seen, Survey, open_source
 from flar.adapters.history.worker import DatabaseWorker
 from flar.adapters.host.view import expand
-from flar.adapters.safefs import ROOT, trace
-from flar.adapters.store import FolderStores
+from flar.adapters.linux.safefs import ROOT, resolve_links
+from flar.adapters.state.store import FolderStores
 from flar.domain import slugs
 from flar.domain.agent import Profile
 from flar.domain.errors import SandboxError
@@ -118,12 +118,12 @@ class HistoryForks:
 
     def _sources(self, profile: Profile, workspace: Workspace) -> tuple[Source, ...]:
         host = self._host
-        sources = [Source(trace(profile.history_on(host))[1], trusted=True)]
+        sources = [Source(resolve_links(profile.history_on(host))[1], trusted=True)]
         for folder in sorted(workspace.names) if profile.history.go_store else ():
             slug = slugs.go_flar_slug(folder)
             path = filled(profile.history.go_store, state=host.state_dir, slug=slug)
             parent, name = os.path.split(absolute(path, "/", host.home))
-            sources.append(Source(f"{trace(parent)[1]}/{name}", trusted=False))
+            sources.append(Source(f"{resolve_links(parent)[1]}/{name}", trusted=False))
         return tuple(s for s in dict.fromkeys(sources) if ROOT.kind(s.path) == "dir")
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from flar.adapters.safefs import Tree, check_size
+from flar.adapters.linux.safefs import Tree, check_size
 from flar.domain import documents
 from flar.domain.agent import Finder
 from flar.domain.paths import within_any

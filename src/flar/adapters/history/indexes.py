@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from flar.adapters import formats
 from flar.adapters.history.heads import MAX_LINE, json_lines
-from flar.adapters.safefs import Tree
+from flar.adapters.linux.safefs import Tree
+from flar.adapters.parsing import formats
 from flar.domain import documents
 from flar.domain.agent import Index
 from flar.domain.history import Source, Withheld, is_id

@@ -8,14 +8,14 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from flar.adapters.history.heads import filled, has_strayed, read_head
-from flar.adapters.safefs import ROOT, Tree, trace
-from flar.adapters.store import FolderStores
+from flar.adapters.linux.safefs import ROOT, Tree, resolve_links
+from flar.adapters.state.store import FolderStores
 from flar.domain import slugs
 from flar.domain.agent import Finder, Profile
 from flar.domain.documents import matches
 from flar.domain.history import Transcripts
 from flar.domain.mounts import Mount
-from flar.domain.plan import Part
+from flar.domain.plan import PlanFragment
 from flar.domain.workspace import Host, Workspace
 
 _CHECKED = "checked.json"
@@ -37,7 +37,7 @@ def is_neighbour(folder: str, slug: str, profile: Profile, workspace: Workspace)
     return (
         slugs.slug(folder, profile.history.sharing.slug) == slug
         and folder not in workspace.names
-        and trace(folder)[1] != workspace.start
+        and resolve_links(folder)[1] != workspace.start
     )
 
 
@@ -77,10 +77,13 @@ class SlugSharing:
         if how is None or not how.shared:
             return ""
         folder = filled(profile.history.sharing.folder, slug=how.slug)
-        return trace(f"{profile.history_on(self._host)}/{folder}")[1]
+        return resolve_links(f"{profile.history_on(self._host)}/{folder}")[1]
 
-    def part(self, profile: Profile, workspace: Workspace, how: Transcripts | None) -> Part:
-        home, store = trace(profile.home_on(self._host))[1], self._stores.of(profile, workspace)
+    def part(self, profile: Profile, workspace: Workspace, how: Transcripts | None) -> PlanFragment:
+        home, store = (
+            resolve_links(profile.home_on(self._host))[1],
+            self._stores.of(profile, workspace),
+        )
         mounts = [Mount("rw", home, store.home, "this project's history")]
         if how and how.shared:
             sharing = profile.history.sharing
@@ -96,7 +99,7 @@ class SlugSharing:
                 f"{profile.name} keeps another folder's words with this project's sessions, so "
                 "from now on these are forked: new ones will not show outside flar."
             )
-        return Part(mounts=tuple(mounts), notices=tuple(notices))
+        return PlanFragment(mounts=tuple(mounts), notices=tuple(notices))
 
     def prepare(self, profile: Profile, workspace: Workspace, how: Transcripts | None) -> None:
         if how is None:
@@ -214,6 +217,6 @@ def _has_twin(folder: str, wanted: str, rule: str, ours: str) -> bool:
     except OSError:
         return False
     return any(
-        trace(path)[1] != ours if dashed == wanted else _has_twin(path, wanted, rule, ours)
+        resolve_links(path)[1] != ours if dashed == wanted else _has_twin(path, wanted, rule, ours)
         for path, dashed in matching
     )

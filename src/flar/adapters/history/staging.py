@@ -6,13 +6,13 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from flar.adapters import formats
 from flar.adapters.history import indexes
 from flar.adapters.history.heads import MAX_LINE, filled
 from flar.adapters.history.survey import files_of, open_source
 from flar.adapters.history.worker import DatabaseWorker
-from flar.adapters.safefs import ROOT, TooLargeError, Tree, kind_of
-from flar.adapters.store import COVERS, RECORD
+from flar.adapters.linux.safefs import ROOT, TooLargeError, Tree, kind_of
+from flar.adapters.parsing import formats
+from flar.adapters.state.store import COVERS, RECORD
 from flar.domain import documents
 from flar.domain.agent import Database, Index, Profile
 from flar.domain.errors import UnusableError

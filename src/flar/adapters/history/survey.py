@@ -14,7 +14,7 @@ from flar.adapters.history.heads import (
     read_head,
 )
 from flar.adapters.history.sharing import is_neighbour, own_entries
-from flar.adapters.safefs import TooLargeError, Tree, check_size, kind_of
+from flar.adapters.linux.safefs import TooLargeError, Tree, check_size, kind_of
 from flar.domain.agent import Finder, Index, Profile
 from flar.domain.history import Reason, Session, Source, Transcripts, Withheld, is_id
 from flar.domain.paths import within

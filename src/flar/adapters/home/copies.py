@@ -13,11 +13,11 @@ from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from flar.adapters import formats
-from flar.adapters.safefs import ROOT, Tree, trace
-from flar.adapters.store import FolderStore
-from flar.domain import documents, homefiles, rotation
-from flar.domain.agent import HomeFile, Rotation
+from flar.adapters.linux.safefs import ROOT, Tree, resolve_links
+from flar.adapters.parsing import formats
+from flar.adapters.state.store import FolderStore
+from flar.domain import documents, homefiles, refresh
+from flar.domain.agent import HomeFile, RefreshRules
 from flar.domain.documents import Document
 from flar.domain.errors import UsageError
 from flar.domain.paths import within
@@ -51,7 +51,7 @@ class Copy:
         self._kept = f"kept/{self.name}"
         self.forced: dict[str, Any] = dict(file.force)
         self._environ: dict[str, str] = {}
-        self._held_back: tuple[Rotation, str] | None = None
+        self._held_back: tuple[RefreshRules, str] | None = None
         self.original = self._read_original(waits=True)
         self._is_lent = self.original is not None
         self._is_linked = False
@@ -84,7 +84,7 @@ class Copy:
             return homefiles.split_network_lines(self.original or b"")[1]
         return self._environ if self.file.environment and self.host_document is not None else {}
 
-    def hold_back(self, rules: Rotation, placeholder: str) -> None:
+    def hold_back(self, rules: RefreshRules, placeholder: str) -> None:
         self._held_back = rules, placeholder
 
     def lend(self, why: str) -> list[PrivateFile]:
@@ -107,7 +107,7 @@ class Copy:
         document = formats.parse_untrusted(kept, file.format) or {}
         if self.original is not None:
             own = self.host_document
-            own = rotation.masked(own, *self._held_back) if self._held_back else own
+            own = refresh.masked(own, *self._held_back) if self._held_back else own
             document = documents.fill(own, documents.pick(document, file.answers))
         if self.forced:
             document = deepcopy(document)
@@ -176,7 +176,7 @@ class Copy:
         )
         if self._held_back and before and now:
             rules, placeholder = self._held_back
-            if rotation.token(now, rules, rules.field) == placeholder:
+            if refresh.token(now, rules, rules.field) == placeholder:
                 # That is a refresh, and the host has it already.
                 renewed = [path.partition(".")[0] for path in (*rules.tokens.values(), rules.stamp)]
                 before, now = (
@@ -187,7 +187,7 @@ class Copy:
     @property
     def places(self) -> list[str]:
         """Where it may change on the host's side: the original, the link, and what is kept."""
-        links, real = trace(self.source)
+        links, real = resolve_links(self.source)
         ours = [f"{self._store.home}/{self.name}", f"{self._store.path}/{self._kept}"]
         return [*(link for link, _ in links), real, *ours]
 
@@ -205,7 +205,7 @@ class Copy:
         vars(self).pop("host_document", None)
 
     def _read_original(self, waits: bool = False) -> bytes | None:
-        links, real = trace(self.source)
+        links, real = resolve_links(self.source)
         if self._place.workspace.chooses(links, real) or not os.path.isfile(real):
             return None
         try:

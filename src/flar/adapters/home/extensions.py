@@ -4,7 +4,7 @@ import os
 
 from flar.adapters.home.settings import AgentFiles
 from flar.adapters.host.view import View, expand
-from flar.adapters.safefs import ROOT, Tree, trace
+from flar.adapters.linux.safefs import ROOT, Tree, resolve_links
 from flar.domain import homefiles
 from flar.domain.agent import Profile
 from flar.domain.paths import absolute
@@ -39,7 +39,7 @@ def _show_link_targets(view: View, folder: str) -> None:
     for path, kind in ROOT.walk(folder, _LINK_DEPTH):
         if kind == "link":
             tail = path.removeprefix(os.path.dirname(folder))
-            if os.path.dirname(path) == folder or trace(path)[1].endswith(tail):
+            if os.path.dirname(path) == folder or resolve_links(path)[1].endswith(tail):
                 view.show(path, "linked from an extension")
 
 

@@ -8,12 +8,12 @@ from flar.adapters.home.logins import Logins
 from flar.adapters.home.renewal import hold_back
 from flar.adapters.home.settings import AgentFiles
 from flar.adapters.host.view import View
-from flar.adapters.store import FolderStores
+from flar.adapters.state.store import FolderStores
 from flar.domain import environment
 from flar.domain.agent import Profile
 from flar.domain.mounts import fresh
 from flar.domain.paths import absolute
-from flar.domain.plan import Part, private_folder
+from flar.domain.plan import PlanFragment, private_folder
 from flar.domain.policy import Settings
 from flar.domain.ports import Keyring, Profiles
 from flar.domain.workspace import Host, Workspace
@@ -50,7 +50,7 @@ class AgentHomes:
         notices = providers.hints(profile, files, policy)
         if logins.problem and not logins.found:
             notices.append(f"{logins.problem}, so {name} will ask you to log in.")
-        part = Part(
+        part = PlanFragment(
             mounts=(*view.mounts, *scratch),
             variables=(*logins.variables, *self._variables(profile, policy)),
             files=(

@@ -6,17 +6,17 @@ from contextlib import suppress
 from flar.adapters.home import extensions
 from flar.adapters.home.logins import Logins
 from flar.adapters.home.settings import AgentFiles
-from flar.adapters.inotify import SAVED, Inotify
-from flar.adapters.safefs import ROOT, Tree
+from flar.adapters.linux.inotify import SAVED, Inotify
+from flar.adapters.linux.safefs import ROOT, Tree
 from flar.domain.agent import Profile
 from flar.domain.errors import FlarError
-from flar.domain.plan import Part
+from flar.domain.plan import PlanFragment
 
 
 class HomeLoan:
     def __init__(
         self,
-        part: Part,
+        part: PlanFragment,
         profile: Profile,
         files: AgentFiles,
         logins: Logins,
@@ -40,7 +40,7 @@ class HomeLoan:
             extensions.drop_stale_mount_points(home, self._profile, self._place.home)
 
     def attach(self, home_fd: int) -> None:
-        self._sandbox_home = Tree(home_fd, pry=True)
+        self._sandbox_home = Tree(home_fd, force_access=True)
 
     def follow(self) -> tuple[int, bool]:
         inotify = self._inotify = self._inotify or Inotify()

@@ -2,16 +2,16 @@
 
 import os
 
-from flar.adapters import formats
-from flar.adapters.authority import key_and_chain
+from flar.adapters.credentials.ca import key_and_chain
 from flar.adapters.home.logins import Logins
-from flar.domain import rotation
-from flar.domain.agent import Rotation
-from flar.domain.rotation import Renewal
+from flar.adapters.parsing import formats
+from flar.domain import refresh
+from flar.domain.agent import RefreshRules
+from flar.domain.refresh import RefreshPlan
 from flar.domain.workspace import Host
 
 
-def hold_back(logins: Logins, rules: Rotation, host: Host, live: bool) -> Renewal | None:
+def hold_back(logins: Logins, rules: RefreshRules, host: Host, live: bool) -> RefreshPlan | None:
     """None if the host has no refresh token. One that it gains during the run stays out too."""
     placeholder = f"flar-placeholder-{os.urandom(16).hex()}"
     file = next(copy for copy in logins.copies if copy.file.path == rules.file)
@@ -19,14 +19,14 @@ def hold_back(logins: Logins, rules: Rotation, host: Host, live: bool) -> Renewa
     login, item, secrets = file.host_document, None, []
     for secret in logins.secrets:
         stored = formats.parse_untrusted(secret.value, "json") or {}
-        if rotation.token(stored, rules, rules.field):
+        if refresh.token(stored, rules, rules.field):
             login, item = stored, secret.attributes
-            value = formats.dump(rotation.masked(stored, rules, placeholder), "json")
+            value = formats.dump(refresh.masked(stored, rules, placeholder), "json")
             secret = secret._replace(value=value)
         secrets.append(secret)
     logins.secrets = tuple(secrets)
-    if not rotation.token(login, rules, rules.field):
+    if not refresh.token(login, rules, rules.field):
         return None
-    access_token = rotation.token(login, rules, "access_token")
+    access_token = refresh.token(login, rules, "access_token")
     certificate = key_and_chain(host.cache_dir, rules.host, may_write=live)
-    return Renewal(rules, placeholder, access_token, file.source, item, certificate)
+    return RefreshPlan(rules, placeholder, access_token, file.source, item, certificate)

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from flar.adapters import formats
 from flar.adapters.home.copies import Copy, Place
 from flar.adapters.host.view import expand
-from flar.adapters.store import FolderStore
+from flar.adapters.parsing import formats
+from flar.adapters.state.store import FolderStore
 from flar.domain import documents
 from flar.domain.agent import HomeFile, Profile
 from flar.domain.paths import absolute

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from flar.adapters.safefs import ROOT
+from flar.adapters.linux.safefs import ROOT
 from flar.domain.mounts import Mount
-from flar.domain.plan import Part, private_folder
+from flar.domain.plan import PlanFragment, private_folder
 from flar.domain.toolchains import Cache
 
 
-def caches(known: Sequence[Cache], home: str, folder: str, offline: bool) -> Part:
+def caches(known: Sequence[Cache], home: str, folder: str, offline: bool) -> PlanFragment:
     """An `offline` run can only read them, so that it leaves nothing behind.
 
     A link costs far less than a mount. `~/.cache` is one all the same: others lie in it.
@@ -24,4 +24,4 @@ def caches(known: Sequence[Cache], home: str, folder: str, offline: bool) -> Par
         mounts.append(Mount("rw", f"{home}/.cache", f"{folder}/.cache", why))
     mounts += [Mount("link", f"{home}/{path}", f"{dest}/{n}", why) for path, n in names.items()]
     folders = () if offline else tuple((source, name) for name in names.values())
-    return Part(caches=tuple(mounts) if names else (), folders=folders)
+    return PlanFragment(caches=tuple(mounts) if names else (), folders=folders)

@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 
 from flar.adapters.host.view import View, expand
-from flar.adapters.safefs import trace
+from flar.adapters.linux.safefs import resolve_links
 from flar.domain.environment import AUTHORITY_FILES, Variable
 from flar.domain.paths import absolute, within_any
-from flar.domain.plan import Part, PrivateFile, private_folder
+from flar.domain.plan import PlanFragment, PrivateFile, private_folder
 from flar.domain.workspace import Host
 
 _MAX_BUNDLE = 16 << 20
@@ -35,7 +35,7 @@ def certificates(
     agents_names: Sequence[str],
     own: bytes,
     writable: Sequence[str],
-) -> Part:
+) -> PlanFragment:
     """Bundles go in as copies, without any key that they hold, and with `own` at their end."""
 
     def content(path: str) -> bytes:
@@ -43,7 +43,7 @@ def certificates(
         return re.sub(_KEY, b"", raw) if b"PRIVATE KEY" in raw else raw
 
     def is_hosts_own(path: str) -> bool:
-        links, real = trace(absolute(path, host.cwd, host.home))
+        links, real = resolve_links(absolute(path, host.cwd, host.home))
         return not any(within_any(step, writable) for step in (real, *dict(links)))
 
     sources = {n: path for n in (*AUTHORITY_FILES, *agents_names) if (path := environ.get(n))}
@@ -65,7 +65,7 @@ def certificates(
             variables += [Variable(n, files[-1].path, _WHY) for n in sources if sources[n] == path]
     folders = []
     for folder in filter(os.path.isabs, environ.get("SSL_CERT_DIR", "").split(":")):
-        if within_any(trace(folder)[1], _SYSTEM_FOLDERS):
+        if within_any(resolve_links(folder)[1], _SYSTEM_FOLDERS):
             folders += [folder] if view.show(folder, _WHY) else []
             continue
         folders.append(f"{private}-folder-{len(folders)}")
@@ -77,4 +77,4 @@ def certificates(
             )
     variables += [Variable("SSL_CERT_DIR", ":".join(folders), _WHY)] if folders else []
     trusted = tuple(contents[path] for path in dict.fromkeys(for_flar) if is_hosts_own(path))
-    return Part(variables=tuple(variables), files=tuple(files), authorities=trusted)
+    return PlanFragment(variables=tuple(variables), files=tuple(files), authorities=trusted)

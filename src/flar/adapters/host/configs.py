@@ -4,9 +4,9 @@ import json
 import re
 from typing import Any
 
-from flar.adapters.safefs import ROOT, TooLargeError, trace
-from flar.adapters.store import FolderStores
-from flar.adapters.validation import Validator
+from flar.adapters.linux.safefs import ROOT, TooLargeError, resolve_links
+from flar.adapters.parsing.validation import Validator
+from flar.adapters.state.store import FolderStores
 from flar.domain.documents import Document
 from flar.domain.errors import UsageError
 from flar.domain.paths import within
@@ -25,16 +25,16 @@ class JsonConfigs:
     def user(self, base: str) -> Settings:
         """Relative paths start at `base`."""
         path = f"{self._host.config_dir}/config.json"
-        return self._read(path, trace(path)[1]).checked(path, base, self._host.home)
+        return self._read(path, resolve_links(path)[1]).checked(path, base, self._host.home)
 
     def project(self, workspace: Workspace) -> Settings:
         path = f"{workspace.root}/.flar.json"
-        real = trace(path)[1]
+        real = resolve_links(path)[1]
         if not within(real, workspace.root):
             raise UsageError(f"{path} is a link out of the project. Replace it with a file.")
         settings = self._read(path, real).checked(path, workspace.root, self._host.home)
         # What is hidden is the link's target. Taking the link away must not bring that back.
-        return settings._replace(hide=tuple(trace(each)[1] for each in settings.hide))
+        return settings._replace(hide=tuple(resolve_links(each)[1] for each in settings.hide))
 
     def is_approved(self, workspace: Workspace, widening: Settings) -> bool:
         return self._stores.of(None, workspace).read("trust.json") == widening.canonical()
@@ -51,7 +51,7 @@ class JsonConfigs:
         return self._read(path, path)
 
     def hold(self, workspace: Workspace, restrictions: Settings) -> None:
-        content = restrictions.canonical() if restrictions.said else None
+        content = restrictions.canonical() if restrictions.explicit else None
         self._stores.of(None, workspace).write("held.json", content)
 
     def _read(self, path: str, real: str) -> Settings:

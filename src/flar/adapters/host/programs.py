@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterator
 
-from flar.adapters.safefs import trace
-from flar.adapters.store import PROJECTS, FolderStore
+from flar.adapters.linux.safefs import resolve_links
+from flar.adapters.state.store import PROJECTS, FolderStore
 from flar.domain.paths import parents, within
 from flar.domain.workspace import Host, Workspace
 
@@ -14,7 +14,7 @@ def candidates(name: str, host: Host, workspace: Workspace) -> Iterator[tuple[st
     for folder in host.environ.get("PATH", os.defpath).split(":"):
         path = os.path.join(folder, name)
         if os.path.isabs(path) and os.access(path, os.X_OK) and os.path.isfile(path):
-            links, real = trace(path)
+            links, real = resolve_links(path)
             steps = [*(link for link, _ in links), real]
             if not any(within(s, workspace.root) or within(s, host.state_dir) for s in steps):
                 yield os.path.normpath(path), steps
@@ -32,7 +32,7 @@ def trusted_path(host: Host, workspace: Workspace) -> str:
     """PATH, less the folders that a sandbox could have written."""
     kept = []
     for folder in host.environ.get("PATH", os.defpath).split(":"):
-        links, real = trace(folder)
+        links, real = resolve_links(folder)
         steps = [*(link for link, _ in links), f"{real}/."]
         if os.path.isabs(folder) and not _was_ever_open(steps, host):
             kept += [] if any(within(step, workspace.root) for step in steps) else [folder]

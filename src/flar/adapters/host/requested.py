@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import flar
 from flar.adapters.host.view import View
-from flar.adapters.safefs import ROOT, trace
+from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.domain.errors import UsageError
 from flar.domain.mounts import Kind, Mount, fresh, same
 from flar.domain.paths import within, within_any
@@ -38,7 +38,7 @@ def requested(
             view.lead_to(path, f"--{kind}")
             view.mounts.append(same(kind, real, f"--{kind}"))
     for path in policy.hide:
-        real = trace(path)[1]
+        real = resolve_links(path)[1]
         if real == workspace.root or within(workspace.start, real):
             raise UsageError(f"cannot hide {path}: the run starts there. Hide a part of it.")
         if found := ROOT.kind(real):
@@ -47,10 +47,10 @@ def requested(
 
 
 def _resolved(path: str, workspace: Workspace, policy: Settings) -> str:
-    links, real = trace(path)
+    links, real = resolve_links(path)
     for writable in (
         workspace.root,
-        *(trace(other)[1] for other in policy.rw if other != path),
+        *(resolve_links(other)[1] for other in policy.rw if other != path),
     ):
         if Workspace.at(writable).chooses(links, real):
             raise UsageError(
@@ -62,9 +62,9 @@ def _resolved(path: str, workspace: Workspace, policy: Settings) -> str:
 
 def own_code(workspace: Workspace, policy: Settings) -> list[Mount]:
     """If flar is installed in the project, the next launch would run what is written there."""
-    writable = [workspace.root, *(trace(path)[1] for path in policy.rw)]
+    writable = [workspace.root, *(resolve_links(path)[1] for path in policy.rw)]
     package = os.path.dirname(flar.__file__)
-    places = {trace(path)[1] for path in (sys.prefix, sys.base_prefix, package, *sys.path)}
+    places = {resolve_links(path)[1] for path in (sys.prefix, sys.base_prefix, package, *sys.path)}
     return [
         same("ro", place, "flar's own code")
         for place in sorted(places)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from flar.adapters.host.view import View
-from flar.adapters.safefs import ROOT, trace
+from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.domain.environment import Variable
 from flar.domain.mounts import Layout
 from flar.domain.workspace import Host
@@ -19,14 +19,14 @@ def linked_programs(host: Host, on_path: list[str]) -> list[str]:
     entries = (
         (f"{folder}/{name}", kind) for folder in folders for name, kind in ROOT.entries(folder)
     )
-    return [trace(path)[1] for path, kind in entries if kind == "link"]
+    return [resolve_links(path)[1] for path, kind in entries if kind == "link"]
 
 
 def search_path(view: View, layout: Layout, host: Host, more: Iterable[str]) -> list[Variable]:
     """`more` are further variables that name one path each."""
 
     def is_visible(path: str) -> bool:
-        if not path.startswith("/") or not layout.shows(trace(path)[1]):
+        if not path.startswith("/") or not layout.shows(resolve_links(path)[1]):
             return False
         view.lead_to(path, "on PATH")
         return True
@@ -35,7 +35,7 @@ def search_path(view: View, layout: Layout, host: Host, more: Iterable[str]) -> 
     for folder in dict.fromkeys(host.environ.get("PATH", "").split(":")):
         if is_visible(folder):
             folders.append(folder)
-        elif folder.startswith("/") and (real := trace(folder)[1]) not in (host.home, "/"):
+        elif folder.startswith("/") and (real := resolve_links(folder)[1]) not in (host.home, "/"):
             if real in personal:
                 _show_programs(view, layout, real)
             if any(mount.dest.rpartition("/")[0] == real for mount in (*layout, *view.mounts)):
@@ -51,14 +51,14 @@ def search_path(view: View, layout: Layout, host: Host, more: Iterable[str]) -> 
 
 
 def _personal(host: Host) -> list[str]:
-    return [trace(f"{host.home}/{folder}")[1] for folder in _PERSONAL_BIN]
+    return [resolve_links(f"{host.home}/{folder}")[1] for folder in _PERSONAL_BIN]
 
 
 def _show_programs(view: View, layout: Layout, folder: str) -> None:
     """Binaries, and links to what is visible anyway. Personal scripts often hold keys."""
     for name, kind in ROOT.entries(folder):
         path = f"{folder}/{name}"
-        if kind == "link" and layout.shows(trace(path)[1]):
+        if kind == "link" and layout.shows(resolve_links(path)[1]):
             view.lead_to(path, "on PATH")
         elif kind == "file" and os.access(path, os.R_OK | os.X_OK):
             if ROOT.peek(path, 4) == b"\x7fELF":

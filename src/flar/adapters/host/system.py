@@ -5,7 +5,7 @@ import pwd
 from contextlib import suppress
 
 from flar.adapters.host.view import View
-from flar.adapters.safefs import ROOT, trace
+from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.domain.mounts import Mount
 from flar.domain.plan import PrivateFile, private_folder
 from flar.domain.workspace import Host
@@ -42,7 +42,7 @@ def show_system(view: View, host: Host) -> list[PrivateFile]:
 
 def _own_account(view: View, host: Host) -> list[PrivateFile]:
     """An account from LDAP, SSSD or systemd-homed is in no file, and its service stays outside."""
-    real = trace("/etc/passwd")[1]
+    real = resolve_links("/etc/passwd")[1]
     listed = ROOT.read_or_none(real, 1 << 24) or b""
     if any(line.split(b":")[2:3] == [b"%d" % host.uid] for line in listed.splitlines()):
         return []

@@ -5,16 +5,16 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from flar.adapters import formats
 from flar.adapters.host.search_path import linked_programs
 from flar.adapters.host.view import View, expand
-from flar.adapters.safefs import ROOT, trace
-from flar.adapters.validation import Validator
+from flar.adapters.linux.safefs import ROOT, resolve_links
+from flar.adapters.parsing import formats
+from flar.adapters.parsing.validation import Validator
 from flar.domain import environment, homefiles
 from flar.domain.environment import Variable
 from flar.domain.mounts import Layout, Mount, fresh
 from flar.domain.paths import absolute, parents, within, within_any
-from flar.domain.plan import Part, PrivateFile
+from flar.domain.plan import PlanFragment, PrivateFile
 from flar.domain.toolchains import Manager, Toolchains
 from flar.domain.workspace import Host, Workspace
 
@@ -35,17 +35,17 @@ class ToolchainFinder:
     def __init__(self, known: Toolchains, view: View, host: Host, workspace: Workspace) -> None:
         self._known, self._view, self._host, self._workspace = known, view, host, workspace
         folders = (each for each in host.environ.get("PATH", "").split(":") if each.startswith("/"))
-        traced = {folder: trace(folder) for folder in folders}
+        traced = {folder: resolve_links(folder) for folder in folders}
         self._bins = [real for links, real in traced.values() if not workspace.chooses(links, real)]
         self._on_path = [*self._bins, *linked_programs(host, self._bins)]
-        links, active = trace(host.environ.get("VIRTUAL_ENV") or "/")
+        links, active = resolve_links(host.environ.get("VIRTUAL_ENV") or "/")
         self._on_path += [] if workspace.chooses(links, active) else [active]
         self._pythons = {
             name: python
             for name in _VIRTUALENVS
             if (python := _base_python(f"{workspace.root}/{name}"))
         }
-        self._by_project = [trace(python)[1] for python in self._pythons.values()]
+        self._by_project = [resolve_links(python)[1] for python in self._pythons.values()]
         self._wanted: dict[str, str] = {}
         self._covers: list[Mount] = []
         self._token_files: list[str] = []
@@ -61,7 +61,7 @@ class ToolchainFinder:
                 self._view.show(prefix, "a toolchain on PATH")
             self._token_files += [f"{prefix}/{name}" for name in self._known.token_files]
 
-    def part(self, layout: Layout) -> Part:
+    def part(self, layout: Layout) -> PlanFragment:
         """Call when all that will be visible is in `layout`."""
         notices = [
             f"{file} names an environment that may be another project's. "
@@ -70,7 +70,7 @@ class ToolchainFinder:
             if not layout.shows(path)
         ]
         for name, python in self._pythons.items():
-            links, real = trace(python)
+            links, real = resolve_links(python)
             if layout.shows(real):
                 self._view.mounts += [
                     Mount("link", link, text, "leads to the virtualenv's Python")
@@ -83,10 +83,12 @@ class ToolchainFinder:
                     "If you trust that, add its installation with --ro."
                 )
         covers = list(self._covers)
-        for links, real in (trace(path) for path in self._token_files if os.path.isfile(path)):
+        for links, real in (
+            resolve_links(path) for path in self._token_files if os.path.isfile(path)
+        ):
             if not (within(real, self._workspace.root) or self._workspace.chooses(links, real)):
                 covers.append(fresh("blank", real, "may hold a token"))
-        return Part(
+        return PlanFragment(
             covers=tuple(covers),
             variables=tuple(self._variables),
             files=tuple(self._files),
@@ -112,7 +114,7 @@ class ToolchainFinder:
         shown = [view.show(path.removesuffix("/."), why) for path in paths(manager.show)]
         own_folders, asked_for = list(filter(None, shown)), self._asked_for(manager)
         for path in paths((*manager.interpreters, *manager.environments)):
-            real = trace(path)[1]
+            real = resolve_links(path)[1]
             if within_any(real, own_folders):
                 view.mounts.append(fresh("empty", os.path.dirname(real), "others' environments"))
             if any(within(chooser, real) for chooser in self._on_path):
@@ -124,7 +126,7 @@ class ToolchainFinder:
                 # It may be another project's, so only what an interpreter needs is shown.
                 shown += [view.show(f"{path}/{part}", why) for part in _INTERPRETER]
                 packages = expand("lib/python*/site-packages", real, self._host.home)
-                self._covers += [fresh("empty", trace(each)[1], why) for each in packages]
+                self._covers += [fresh("empty", resolve_links(each)[1], why) for each in packages]
         if not any(shown):
             return
         self._token_files += paths(manager.token_files)
@@ -174,7 +176,7 @@ def _base_python(virtualenv: str) -> str | None:
     if settings is None:
         return None
     for name in ("python", "python3"):
-        links = trace(f"{virtualenv}/bin/{name}")[0]
+        links = resolve_links(f"{virtualenv}/bin/{name}")[0]
         outward = (text for link, text in links if text[0] == "/" and "/bin/python" in link)
         if python := next(outward, None):
             return python

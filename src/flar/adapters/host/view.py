@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 
-from flar.adapters.safefs import ROOT, trace
+from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.domain.documents import matches
 from flar.domain.mounts import Mount, same
 from flar.domain.paths import within
@@ -37,7 +37,7 @@ class View:
         """The real path, if it is now visible. Never home, nor all of an agent's own folder."""
         if not os.path.exists(path):
             return None
-        links, real = trace(path)
+        links, real = resolve_links(path)
         if self._workspace.chooses(links, real):
             return None
         if not within(real, self._workspace.root):
@@ -49,12 +49,12 @@ class View:
 
     def read(self, path: str, limit: int) -> bytes | None:
         """A file of the user's, for a copy. Not one that a link in the project has chosen."""
-        links, real = trace(path)
+        links, real = resolve_links(path)
         return None if self._workspace.chooses(links, real) else ROOT.read_or_none(real, limit)
 
     def lead_to(self, path: str, why: str) -> str:
         """Recreate only the links on the way to `path`."""
-        links, real = trace(path)
+        links, real = resolve_links(path)
         self._add(links, why)
         return real
 

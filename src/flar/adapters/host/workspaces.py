@@ -2,7 +2,7 @@
 
 import os
 
-from flar.adapters.host.checkouts import checkout_at, enclosing_checkout
+from flar.adapters.git.checkouts import checkout_at, enclosing_checkout
 from flar.domain.errors import UsageError
 from flar.domain.paths import absolute, from_home
 from flar.domain.workspace import Host, Workspace

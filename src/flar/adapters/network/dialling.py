@@ -16,10 +16,10 @@ import trio
 from trio.socket import SocketType
 
 from flar.adapters.network import tls
-from flar.adapters.network.heads import Headers, authority
+from flar.adapters.network.http_headers import Headers, authority
 from flar.adapters.network.peer import Peer
 from flar.adapters.network.tuning import tune
-from flar.domain.connections import Entry, Ledger
+from flar.domain.connections import ConnectionLog, Entry
 from flar.domain.egress import Address, Refusal, is_localhost, literal
 from flar.domain.plan import Routes
 from flar.domain.upstream import Gateway
@@ -39,7 +39,7 @@ class RefusedError(Exception):
     """The policy forbids the connection."""
 
 
-class Line(NamedTuple):
+class Connection(NamedTuple):
     socket: SocketType
     entry: Entry
     gateway: Gateway | None = None
@@ -49,11 +49,16 @@ class Line(NamedTuple):
 
 
 class Dialler:
-    def __init__(self, routes: Routes, ledger: Ledger, tasks: trio.Nursery) -> None:
-        self._routes, self._egress, self._ledger, self._tasks = routes, routes.egress, ledger, tasks
+    def __init__(self, routes: Routes, connections: ConnectionLog, tasks: trio.Nursery) -> None:
+        self._routes, self._egress, self._connections, self._tasks = (
+            routes,
+            routes.egress,
+            connections,
+            tasks,
+        )
         self._silent: set[str] = set()
 
-    async def dial(self, name: str, port: int, is_tunnel: bool) -> Line:
+    async def dial(self, name: str, port: int, is_tunnel: bool) -> Connection:
         """Raises RefusedError, or OSError if the host cannot be reached."""
         gateway = self._routes.upstream.gateway(name, port, is_tunnel)
         self._check(name, port, self._egress.name_refusal(name, port))
@@ -63,11 +68,11 @@ class Dialler:
             else:
                 connection, early = await self._direct(name, port), b""
         except OSError as error:
-            self._ledger.note(name, port, "failed", str(error.strerror))
+            self._connections.note(name, port, "failed", str(error.strerror))
             raise
         reason = self._egress.permission(name, port) + (", by your proxy" if gateway else "")
-        entry = self._ledger.note(name, port, "allowed", reason)
-        return Line(connection, entry, None if is_tunnel else gateway, early)
+        entry = self._connections.note(name, port, "allowed", reason)
+        return Connection(connection, entry, None if is_tunnel else gateway, early)
 
     async def secured(self, connection: SocketType, name: str) -> SocketType:
         return await tls.unwrapped(connection, self._trust, name, self._tasks)
@@ -78,7 +83,7 @@ class Dialler:
 
     def _check(self, name: str, port: int, refusal: Refusal | None) -> None:
         if refusal:
-            self._ledger.note(name, port, "blocked", refusal.reason, refusal.flag)
+            self._connections.note(name, port, "blocked", refusal.reason, refusal.flag)
             raise RefusedError(f"flar refused {name}:{port}: {refusal}")
 
     async def _verdicts(self, name: str, port: int) -> dict[Address, Refusal | None]:

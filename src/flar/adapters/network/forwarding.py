@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import trio
 
+from flar.adapters.network.relay import Relay
 from flar.adapters.network.sockets import borrowed, reset
-from flar.adapters.network.switchboard import Switchboard
 from flar.adapters.network.tuning import tune
-from flar.domain.connections import Ledger
+from flar.domain.connections import ConnectionLog
 
 _LOOPBACK = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
 _STREAM = socket.SOCK_STREAM | socket.SOCK_NONBLOCK
@@ -27,8 +27,8 @@ class Forward(NamedTuple):
     is_published: bool
     new_socket: Callable[[int], socket.SocketType]
     """One that lies in the service's network namespace."""
-    switchboard: Switchboard
-    ledger: Ledger
+    relay: Relay
+    connections: ConnectionLog
     tasks: trio.Nursery
     waiting: set[int]
     """The clients whose service has yet to answer."""
@@ -52,7 +52,7 @@ class Forward(NamedTuple):
                 self._join(client, service)
                 return
             service.close()
-        self.ledger.note("localhost", self.port, "failed", "nothing answers on this port")
+        self.connections.note("localhost", self.port, "failed", "nothing answers on this port")
         with borrowed(client) as refused:
             reset(refused)
         os.close(client)
@@ -69,5 +69,5 @@ class Forward(NamedTuple):
 
     def _join(self, client: int, service: socket.SocketType) -> None:
         flag = "--publish" if self.is_published else "-allow-port"
-        entry, fd = self.ledger.note("localhost", self.port, "allowed", flag), service.detach()
-        self.switchboard.join(*((fd, client) if self.is_published else (client, fd)), entry)
+        entry, fd = self.connections.note("localhost", self.port, "allowed", flag), service.detach()
+        self.relay.join(*((fd, client) if self.is_published else (client, fd)), entry)

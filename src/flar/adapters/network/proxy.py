@@ -6,10 +6,10 @@ from typing import Protocol
 import h11
 from trio.socket import SocketType
 
-from flar.adapters.network.conversation import AnswerError, Conversation, answering_for
-from flar.adapters.network.dialling import Dialler, Line, credentials
-from flar.adapters.network.heads import authority, forwarded, target_of
-from flar.adapters.network.switchboard import Switchboard
+from flar.adapters.network.dialling import Connection, Dialler, credentials
+from flar.adapters.network.http_forwarder import AnswerError, HttpForwarder, answering_for
+from flar.adapters.network.http_headers import authority, forwarded, target_of
+from flar.adapters.network.relay import Relay
 
 
 class Interceptor(Protocol):
@@ -17,20 +17,20 @@ class Interceptor(Protocol):
 
     destination: tuple[str, int]
 
-    async def serve(self, client: SocketType, line: Line) -> None: ...
+    async def serve(self, client: SocketType, line: Connection) -> None: ...
 
 
-class Proxy(Conversation):
+class Proxy(HttpForwarder):
     def __init__(
         self,
         client: SocketType,
         dialler: Dialler,
-        switchboard: Switchboard,
+        relay: Relay,
         authorization: bytes,
         interceptor: Interceptor | None,
     ) -> None:
         """`authorization` is asked of clients where other users can reach the proxy."""
-        super().__init__(client, dialler, switchboard)
+        super().__init__(client, dialler, relay)
         self._authorization, self._interceptor = authorization, interceptor
 
     async def _serve(self, request: h11.Request) -> None:
@@ -59,7 +59,7 @@ class Proxy(Conversation):
             h11.Request(method=request.method, target=path, headers=headers), server, line
         )
 
-    async def _new_line(self, name: str, port: int) -> Line:
+    async def _new_line(self, name: str, port: int) -> Connection:
         return await self._dialler.dial(name, port, is_tunnel=False)
 
     async def _tunnel(self, name: str, port: int) -> None:

@@ -10,9 +10,9 @@ import trio
 from trio.abc import Stream
 from trio.socket import SocketType
 
-from flar.adapters import libc
 from flar.adapters.host.certificates import SYSTEM_BUNDLES
-from flar.adapters.safefs import by_descriptor
+from flar.adapters.linux import libc
+from flar.adapters.linux.safefs import by_descriptor
 
 _HANDSHAKE_SECONDS = 30
 

@@ -7,17 +7,17 @@ from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
-from flar.adapters import libc
-from flar.adapters.safefs import Tree
+from flar.adapters.linux import libc
+from flar.adapters.linux.procfs import state_and_parent
+from flar.adapters.linux.safefs import Tree
 from flar.adapters.sandbox.listeners import OnHost
 from flar.adapters.sandbox.mountpoints import MountPoints
 from flar.adapters.sandbox.namespaces import Namespace, lock_inside
-from flar.adapters.sandbox.procfs import state_and_parent
 from flar.adapters.sandbox.sentry import Sentry, end_sandbox
 from flar.adapters.sandbox.services import Services, furnish, insider_for
 from flar.adapters.sandbox.signals import SignalRelay
 from flar.adapters.sandbox.spawning import Spawned
-from flar.domain.connections import Ledger
+from flar.domain.connections import ConnectionLog
 from flar.domain.errors import NoSandboxError
 from flar.domain.plan import Plan
 from flar.domain.ports import Loan, Watch
@@ -41,12 +41,12 @@ def attend(
     started: Started,
     watch: Watch,
     loan: Loan | None,
-    ledger: Ledger,
+    connections: ConnectionLog,
     serve: Callable[[Services], None],
 ) -> int:
     plan, on_host, mount_points, relay, spawned = started
     inner = insider_for(plan, host)
-    ledger.save()
+    connections.save()
     agent = spawned.await_agent()
     log.info("sandbox stands; the agent is process %d", agent)
     with ExitStack() as stack:
@@ -58,7 +58,7 @@ def attend(
             root = Tree.at(f"/proc/{agent}/root")
             mount_points.verify(root)
             ended = libc.pidfd_open(spawned.monitor)
-            services = furnish(host, plan, on_host, inner, root, ended, loan, ledger)
+            services = furnish(host, plan, on_host, inner, root, ended, loan, connections)
             relock = partial(lock_inside, Namespace(agent, "mnt"), root)
             agent_pidfd = libc.pidfd_open(agent)
         except OSError as error:

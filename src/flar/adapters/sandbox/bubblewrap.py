@@ -11,7 +11,7 @@ from flar.adapters.sandbox.listeners import listen_on_host, on_loopback
 from flar.adapters.sandbox.mountpoints import MountPoints
 from flar.adapters.sandbox.signals import SignalRelay
 from flar.adapters.sandbox.spawning import Spawned
-from flar.domain.connections import Ledger
+from flar.domain.connections import ConnectionLog
 from flar.domain.errors import AgentMissingError, NoSandboxError
 from flar.domain.plan import Plan
 from flar.domain.ports import Guarded, Loan
@@ -33,13 +33,23 @@ class Bubblewrap:
         )
 
     def run(
-        self, plan: Plan, workspace: Workspace, guarded: Guarded, loan: Loan | None, ledger: Ledger
+        self,
+        plan: Plan,
+        workspace: Workspace,
+        guarded: Guarded,
+        loan: Loan | None,
+        connections: ConnectionLog,
     ) -> int:
         with stdin.detached():
-            return self._run(self.check(workspace), plan, guarded, loan, ledger)
+            return self._run(self.check(workspace), plan, guarded, loan, connections)
 
     def _run(
-        self, bwrap: str, plan: Plan, guarded: Guarded, loan: Loan | None, ledger: Ledger
+        self,
+        bwrap: str,
+        plan: Plan,
+        guarded: Guarded,
+        loan: Loan | None,
+        connections: ConnectionLog,
     ) -> int:
         plan, on_host = listen_on_host(plan)
         mount_points = MountPoints(plan)
@@ -53,7 +63,7 @@ class Bubblewrap:
 
         started = Started(plan, on_host, mount_points, relay, spawned)
         with guarded.watching() as watch:
-            return attend(self._host, started, watch, loan, ledger, self._serve)
+            return attend(self._host, started, watch, loan, connections, self._serve)
 
     def can_publish(self, port: int) -> bool:
         try:

@@ -6,7 +6,7 @@ those destinations itself, and before the agent starts it checks that each mount
 
 import os
 
-from flar.adapters.safefs import ROOT, Tree
+from flar.adapters.linux.safefs import ROOT, Tree
 from flar.domain.errors import SandboxError
 from flar.domain.mounts import Layout, Mount
 from flar.domain.plan import Plan

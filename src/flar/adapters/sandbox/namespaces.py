@@ -7,9 +7,9 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from flar.adapters import libc
+from flar.adapters.linux import libc
+from flar.adapters.linux.safefs import Tree
 from flar.adapters.network.tuning import UNPACED
-from flar.adapters.safefs import Tree
 
 NS_GET_USERNS = 0xB701
 MS_RDONLY, MS_REMOUNT, MS_BIND = 1, 32, 4096

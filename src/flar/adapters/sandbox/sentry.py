@@ -11,8 +11,8 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
-from flar.adapters import libc
-from flar.adapters.polling import readable
+from flar.adapters.linux import libc
+from flar.adapters.linux.polling import readable
 from flar.domain.ports import Relock, Watch
 
 # A command that ends at once is not worth a watch: closing inotify costs some milliseconds.

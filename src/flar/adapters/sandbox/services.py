@@ -4,11 +4,11 @@ import os
 import socket
 from typing import NamedTuple
 
-from flar.adapters.polling import readable
-from flar.adapters.safefs import Tree, by_descriptor
+from flar.adapters.linux.polling import readable
+from flar.adapters.linux.safefs import Tree, by_descriptor
 from flar.adapters.sandbox.listeners import OnHost, on_loopback
 from flar.adapters.sandbox.namespaces import Insider
-from flar.domain.connections import Ledger
+from flar.domain.connections import ConnectionLog
 from flar.domain.mounts import Layout
 from flar.domain.plan import Plan, bus_path, private_folder
 from flar.domain.ports import Loan
@@ -26,7 +26,7 @@ class Services(NamedTuple):
     bus: socket.socket | None
     ended: int
     loan: Loan | None
-    ledger: Ledger
+    connections: ConnectionLog
 
     @property
     def doors(self) -> list[int]:
@@ -53,7 +53,7 @@ def furnish(
     root: Tree,
     ended: int,
     loan: Loan | None,
-    ledger: Ledger,
+    connections: ConnectionLog,
 ) -> Services:
     """Puts the private files and sockets into the sandbox's own memory, where they end with it."""
     home = root.sub(plan.home)
@@ -82,4 +82,4 @@ def furnish(
             listeners += on_loopback(port, inner.new_socket)
         if not plan.published:
             inner.close()
-    return Services(host, plan, listeners, on_host.published, inner, bus, ended, loan, ledger)
+    return Services(host, plan, listeners, on_host.published, inner, bus, ended, loan, connections)

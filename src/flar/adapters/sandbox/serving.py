@@ -13,7 +13,7 @@ from trio.socket import SocketType
 from flar.adapters.network.dialling import Dialler
 from flar.adapters.network.forwarding import Forward, host_socket
 from flar.adapters.network.proxy import Interceptor, Proxy
-from flar.adapters.network.switchboard import Switchboard
+from flar.adapters.network.relay import Relay
 from flar.adapters.sandbox.services import Services
 from flar.domain.ports import Loan
 from flar.domain.upstream import basic
@@ -44,29 +44,29 @@ async def _serve(services: Services) -> None:
 class _Server:
     def __init__(self, services: Services, tasks: trio.Nursery) -> None:
         self._services, self._plan, self._tasks = services, services.plan, tasks
-        self._switchboard = Switchboard()
-        self._dialler = Dialler(self._plan.routes, services.ledger, tasks)
+        self._relay = Relay()
+        self._dialler = Dialler(self._plan.routes, services.connections, tasks)
         self._talking = {"proxy": 0, "bus": 0}
         self._waiting: set[int] = set()
         self._has_news = trio.Event()
 
     async def run(self) -> None:
-        services, switchboard = self._services, self._switchboard
+        services, relay = self._services, self._relay
         self._open_doors()
-        services.ledger.on_note = self._note
-        self._tasks.start_soon(switchboard.run)
+        services.connections.on_note = self._note
+        self._tasks.start_soon(relay.run)
         self._tasks.start_soon(self._keep_saving)
         if services.loan:
             self._tasks.start_soon(_keep_in_step, services.loan)
         await trio.lowlevel.wait_readable(services.ended)
-        switchboard.turn()
+        relay.turn()
         with trio.move_on_after(_DRAIN_SECONDS):
-            while self._talking["proxy"] or self._waiting or switchboard.has_bytes_to_deliver:
+            while self._talking["proxy"] or self._waiting or relay.has_bytes_to_deliver:
                 await trio.sleep(0.001)
-        switchboard.count()
+        relay.count()
 
     def _open_doors(self) -> None:
-        services, switchboard = self._services, self._switchboard
+        services, relay = self._services, self._relay
         for listener in (*services.listeners, *services.published):
             port, is_published = listener.getsockname()[1], listener in services.published
             admit: Callable[[int], None] = partial(self._talk, "proxy", self._proxy)
@@ -76,24 +76,24 @@ class _Server:
                     port,
                     is_published,
                     new,
-                    switchboard,
-                    services.ledger,
+                    relay,
+                    services.connections,
                     self._tasks,
                     self._waiting,
                 ).admit
-            switchboard.open_door(listener, partial(self._within_limit, admit))
+            relay.listen(listener, partial(self._within_limit, admit))
         if services.bus:
-            from flar.adapters.keyring.bus import Bus
+            from flar.adapters.credentials.keyring.bus import Bus
 
-            switchboard.open_door(
-                services.bus, partial(self._admit_bus, Bus(self._plan.secrets).serve)
-            )
+            relay.listen(services.bus, partial(self._admit_bus, Bus(self._plan.secrets).serve))
 
     def _within_limit(self, admit: Callable[[int], None], fd: int) -> None:
-        if len(self._switchboard) + self._talking["proxy"] + len(self._waiting) < MAX_CONNECTIONS:
+        if len(self._relay) + self._talking["proxy"] + len(self._waiting) < MAX_CONNECTIONS:
             admit(fd)
         else:
-            self._services.ledger.note("localhost", 0, "failed", "too many connections at once")
+            self._services.connections.note(
+                "localhost", 0, "failed", "too many connections at once"
+            )
             os.close(fd)
 
     def _admit_bus(self, handler: Callable[[SocketType], Awaitable[None]], fd: int) -> None:
@@ -119,17 +119,17 @@ class _Server:
     async def _proxy(self, client: SocketType) -> None:
         user = self._plan.proxy_user
         authorization = basic(user.encode()).encode() if user else b""
-        await Proxy(client, self._dialler, self._switchboard, authorization, self._broker).run()
+        await Proxy(client, self._dialler, self._relay, authorization, self._broker).run()
 
     @cached_property
     def _broker(self) -> Interceptor | None:
         services, plan = self._services, self._plan
         if not (plan.renewal and (loan := services.loan)):
             return None
-        from flar.adapters.rotation.broker import Broker
+        from flar.adapters.credentials.interceptor import RefreshInterceptor
 
-        parts = (self._dialler, self._switchboard, self._tasks)
-        return Broker(services.host, plan.routes, plan.renewal, *parts, loan.refreshed)
+        parts = (self._dialler, self._relay, self._tasks)
+        return RefreshInterceptor(services.host, plan.routes, plan.renewal, *parts, loan.refreshed)
 
     def _note(self, host: str, port: int, verdict: str, reason: str) -> None:
         log.info("%s %s:%d: %s", verdict, host, port, reason)
@@ -141,8 +141,8 @@ class _Server:
             await self._has_news.wait()
             await trio.sleep(_SAVE_SECONDS)
             self._has_news = trio.Event()
-            self._switchboard.count()
-            self._services.ledger.save()
+            self._relay.count()
+            self._services.connections.save()
 
 
 async def _keep_in_step(loan: Loan) -> None:

@@ -10,8 +10,8 @@ import signal
 import threading
 from contextlib import suppress
 
-from flar.adapters import libc
-from flar.adapters.sandbox.procfs import state_and_parent
+from flar.adapters.linux import libc
+from flar.adapters.linux.procfs import state_and_parent
 
 SI_KERNEL = 0x80
 # An agent stops itself in answer to a key, so it is looked at only for a while after one.

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Sequence
 from contextlib import suppress
 
-from flar.adapters import libc
+from flar.adapters.linux import libc
 from flar.adapters.sandbox import arguments, seccomp
 from flar.domain.errors import NoSandboxError
 from flar.domain.plan import Plan

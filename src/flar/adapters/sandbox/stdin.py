@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from flar.adapters import libc
+from flar.adapters.linux import libc
 from flar.domain.errors import UsageError
 
 MAX_INPUT = 1 << 30

@@ -1,6 +1,6 @@
 """Accepts connections, and relays all that are joined, from one trio task.
 
-A task per direction would cost more than the relaying itself: see docs/adr/0009-switchboard.md.
+A task per direction would cost more than the relaying itself: see docs/adr/0009-one-relay-task.md.
 """
 
 import errno
@@ -14,7 +14,7 @@ from contextlib import suppress
 
 import trio
 
-from flar.adapters import libc
+from flar.adapters.linux import libc
 from flar.adapters.network.flows import Flow, Pipes
 from flar.adapters.network.sockets import borrowed, reset
 from flar.domain.connections import Entry
@@ -29,7 +29,7 @@ _TURN_SECONDS = 0.005
 _SPIN_SECONDS = 0.0001
 
 
-class Switchboard:
+class Relay:
     def __init__(self) -> None:
         self._epoll, self._pipes = select.epoll(), Pipes()
         self._doors: dict[int, Callable[[int], None]] = {}
@@ -43,7 +43,7 @@ class Switchboard:
     def __len__(self) -> int:
         return len(self._calls)
 
-    def open_door(self, listener: socket.socket, admit: Callable[[int], None]) -> None:
+    def listen(self, listener: socket.socket, admit: Callable[[int], None]) -> None:
         """`admit` takes over each accepted descriptor."""
         listener.setblocking(False)
         self._doors[listener.fileno()] = admit

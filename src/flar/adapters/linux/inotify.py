@@ -5,8 +5,8 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 
-from flar.adapters import libc
-from flar.adapters.safefs import by_descriptor
+from flar.adapters.linux import libc
+from flar.adapters.linux.safefs import by_descriptor
 
 IN_MODIFY, IN_ATTRIB, IN_CLOSE_WRITE, IN_OPEN = 0x2, 0x4, 0x8, 0x20
 IN_MOVED_FROM, IN_MOVED_TO, IN_CREATE, IN_DELETE = 0x40, 0x80, 0x100, 0x200

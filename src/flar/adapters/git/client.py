@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from flar.adapters.host.checkouts import Checkout, enclosing_checkout
+from flar.adapters.git.checkouts import Checkout, enclosing_checkout
 from flar.adapters.host.programs import for_the_host
-from flar.adapters.safefs import ROOT, by_descriptor
+from flar.adapters.linux.safefs import ROOT, by_descriptor
 from flar.domain.errors import UsageError
 from flar.domain.gitconfig import Entry, is_include
 from flar.domain.paths import absolute
@@ -40,7 +40,7 @@ class Git:
     def checkout(self) -> Checkout | None:
         return enclosing_checkout(self._workspace.root)
 
-    def think_ahead(self) -> None:
+    def prefetch(self) -> None:
         """Has git work out `user_config` while flar does other things."""
         self._asked = self._asked or self._ask_for_config()
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from flar.adapters.host.programs import for_the_host
-from flar.adapters.safefs import ROOT
+from flar.adapters.linux.safefs import ROOT
 from flar.domain.errors import SandboxError
 from flar.domain.policy import Settings
 from flar.domain.workspace import Host, Workspace
@@ -35,7 +35,7 @@ _MUST_GET_IN = {
 _GIT_ROUTES = (".git/config", ".git/hooks/pre-commit", ".git/commondir")
 
 
-class PlantedDecoys:
+class CanaryTest:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._marker = f"decoy-{os.urandom(4).hex()}-"

@@ -7,7 +7,7 @@ from typing import Any
 from jeepney import HeaderFields, Message, MessageFlag, MessageType, low_level
 from jeepney.wrappers import new_error, new_method_return
 
-from flar.adapters.keyring.service import CallError, Service, Vault
+from flar.adapters.credentials.keyring.service import CallError, Service, Vault
 
 MAX_MESSAGE = 1 << 20
 _MAX_AUTH_LINE = 1024

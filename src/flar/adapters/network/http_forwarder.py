@@ -10,11 +10,11 @@ import h11
 import trio
 from trio.socket import SocketType
 
-from flar.adapters.network.dialling import Dialler, Line, RefusedError
-from flar.adapters.network.heads import forwarded
+from flar.adapters.network.dialling import Connection, Dialler, RefusedError
+from flar.adapters.network.http_headers import forwarded
 from flar.adapters.network.peer import Peer
+from flar.adapters.network.relay import Relay
 from flar.adapters.network.sockets import reset
-from flar.adapters.network.switchboard import Switchboard
 
 _IDLE_SECONDS = 300
 _LINGER_SECONDS = 2
@@ -25,11 +25,11 @@ class AnswerError(Exception):
     """flar answers the request itself, with a status and a sentence."""
 
 
-class Conversation(ABC):
-    def __init__(self, client: SocketType, dialler: Dialler, switchboard: Switchboard) -> None:
+class HttpForwarder(ABC):
+    def __init__(self, client: SocketType, dialler: Dialler, relay: Relay) -> None:
         self._client = Peer(client, h11.SERVER)
-        self._dialler, self._switchboard = dialler, switchboard
-        self._open: tuple[Peer, Line] | None = None
+        self._dialler, self._relay = dialler, relay
+        self._open: tuple[Peer, Connection] | None = None
         self._destination = ("", 0)
 
     async def run(self) -> None:
@@ -55,9 +55,9 @@ class Conversation(ABC):
     async def _serve(self, request: h11.Request) -> None: ...
 
     @abstractmethod
-    async def _new_line(self, name: str, port: int) -> Line: ...
+    async def _new_line(self, name: str, port: int) -> Connection: ...
 
-    async def _connect(self, name: str, port: int) -> tuple[Peer, Line]:
+    async def _connect(self, name: str, port: int) -> tuple[Peer, Connection]:
         """An open connection is reused only for the very destination that it was checked for."""
         is_same = self._destination == (name, port)
         if not (self._open and is_same and not self._open[0].socket.is_readable()):
@@ -74,7 +74,7 @@ class Conversation(ABC):
             self._open = None
 
     async def _pass_on(
-        self, request: h11.Request, server: Peer, line: Line, body: bytes | None = None
+        self, request: h11.Request, server: Peer, line: Connection, body: bytes | None = None
     ) -> None:
         """`body` is given if it has been read already."""
         client = self._client
@@ -90,21 +90,23 @@ class Conversation(ABC):
         else:
             self._drop_server()
 
-    async def _hand_over(self, line: Line, received: bytes, length: int | None = None) -> None:
+    async def _hand_over(
+        self, line: Connection, received: bytes, length: int | None = None
+    ) -> None:
         """From here on the bytes are only relayed: all, or an answer's body of this length."""
         client = self._client
         await client.send_raw(received)
         if length is None and client.http.trailing_data[0]:
             await Peer(line.socket, h11.CLIENT, line.entry).send_raw(client.http.trailing_data[0])
         only = None if length is None else length - len(received)
-        self._switchboard.join(client.socket.detach(), line.socket.detach(), line.entry, only)
+        self._relay.join(client.socket.detach(), line.socket.detach(), line.entry, only)
 
     async def _exchange(
-        self, request: h11.Request, server: Peer, line: Line, body: bytes | None
+        self, request: h11.Request, server: Peer, line: Connection, body: bytes | None
     ) -> int | None:
         """The body goes up while the answer comes down: servers may answer early, or with 100.
 
-        Returns the length of an answer's body that is left to the switchboard.
+        Returns the length of an answer's body that is left to the relay.
         """
         client, failure, rest = self._client, None, None
         is_upgrade = b"upgrade" in dict(request.headers)
@@ -141,7 +143,7 @@ class Conversation(ABC):
             raise failure
         return rest
 
-    async def _download(self, server: Peer, line: Line, method: bytes) -> int | None:
+    async def _download(self, server: Peer, line: Connection, method: bytes) -> int | None:
         while isinstance(head := await server.next(), h11.InformationalResponse | h11.Response):
             status, headers = head.status_code, forwarded(head)
             if line.gateway:

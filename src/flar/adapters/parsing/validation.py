@@ -14,7 +14,7 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 from flar import __version__
-from flar.adapters.safefs import Tree
+from flar.adapters.linux.safefs import Tree
 from flar.domain.documents import Document
 from flar.domain.workspace import CACHE
 

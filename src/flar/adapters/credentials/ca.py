@@ -4,7 +4,7 @@ import os
 import time
 from contextlib import suppress
 
-from flar.adapters.safefs import ROOT
+from flar.adapters.linux.safefs import ROOT
 
 _YEAR = 365 * 24 * 3600
 _CERTIFICATE = b"-----BEGIN CERTIFICATE-----"
@@ -24,7 +24,7 @@ def key_and_chain(cache_dir: str, host: str, may_write: bool) -> bytes:
     return made
 
 
-def authority_of(chain: bytes) -> bytes:
+def ca_certificate_of(chain: bytes) -> bytes:
     return _CERTIFICATE + chain.rpartition(_CERTIFICATE)[2]
 
 

@@ -9,7 +9,7 @@ from jeepney import DBusAddress, DBusErrorResponse, MatchRule, message_bus, new_
 from jeepney.io.blocking import open_dbus_connection
 from jeepney.wrappers import unwrap_msg
 
-from flar.adapters.keyring.service import BUS_NAME, SERVICE
+from flar.adapters.credentials.keyring.service import BUS_NAME, SERVICE
 from flar.domain.errors import KeyringError, NoSuchItemError
 from flar.domain.plan import Secret
 from flar.domain.workspace import Host

@@ -3,8 +3,8 @@
 import json
 from contextlib import suppress
 
-from flar.adapters.store import FolderStores
-from flar.adapters.validation import load_record
+from flar.adapters.parsing.validation import load_record
+from flar.adapters.state.store import FolderStores
 from flar.domain.connections import RunLog
 from flar.domain.errors import FlarError
 from flar.domain.workspace import Workspace

@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from flar.adapters.safefs import ROOT
-from flar.adapters.validation import load_record, plain
+from flar.adapters.linux.safefs import ROOT
+from flar.adapters.parsing.validation import load_record, plain
 from flar.domain.agent import Profile
 from flar.domain.errors import FlarError, SandboxError
 from flar.domain.history import SeedRecord

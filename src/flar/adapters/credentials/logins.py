@@ -9,11 +9,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from flar.adapters import formats
-from flar.adapters.rotation.locks import holding
-from flar.adapters.safefs import ROOT, trace
+from flar.adapters.credentials.locks import holding
+from flar.adapters.linux.safefs import ROOT, resolve_links
+from flar.adapters.parsing import formats
 from flar.domain.documents import Document
-from flar.domain.rotation import Renewal
+from flar.domain.refresh import RefreshPlan
 from flar.domain.workspace import Host
 
 _SAVE_LOCK_SECONDS = 15
@@ -22,12 +22,12 @@ _ROOM = 64 * 1024
 
 
 class HostLogin:
-    def __init__(self, renewal: Renewal, host: Host) -> None:
+    def __init__(self, renewal: RefreshPlan, host: Host) -> None:
         self._item, self._rules = renewal.item, renewal.rules
-        self.folder, self._path = os.path.dirname(renewal.file), trace(renewal.file)[1]
+        self.folder, self._path = os.path.dirname(renewal.file), resolve_links(renewal.file)[1]
         self._leased: int | None = None
         if self._item:
-            from flar.adapters.keyring.client import HostKeyring
+            from flar.adapters.credentials.keyring.client import HostKeyring
 
             self._keyring = HostKeyring(host)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Any
 
-from flar.adapters.keyring.sessions import DH, EncryptedSession, PlainSession
+from flar.adapters.credentials.keyring.sessions import DH, EncryptedSession, PlainSession
 from flar.domain.plan import Secret
 
 BUS_NAME = "org.freedesktop.secrets"

@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from flar.adapters.safefs import ROOT, trace
+from flar.adapters.linux.safefs import ROOT, RefusedFileError, resolve_links
 from flar.domain.paths import parents, within
 
 MAX_POINTER = 16 * 1024
@@ -24,7 +24,10 @@ class Checkout(NamedTuple):
 
 def pointer_target(path: str, prefix: bytes = b"") -> str | None:
     """Where a `.git`, `gitdir` or `commondir` file points, links unresolved."""
-    raw = ROOT.read_or_none(path, MAX_POINTER)
+    try:
+        raw = ROOT.read_or_none(path, MAX_POINTER)
+    except RefusedFileError:
+        return None  # git takes no such file for a pointer either.
     if not raw or not raw.startswith(prefix):
         return None
     return os.path.join(os.path.dirname(path), os.fsdecode(raw[len(prefix) :].rstrip(b"\r\n")))
@@ -39,18 +42,18 @@ def checkout_at(top: str) -> Checkout | None:
     target = dot_git if kind == "link" else pointer_target(dot_git, b"gitdir: ")
     if not target:
         return None
-    gitdir = trace(target)[1]
+    gitdir = resolve_links(target)[1]
     if within(gitdir, top):
         return Checkout(top, gitdir, gitdir)
     back, common = pointer_target(f"{gitdir}/gitdir"), pointer_target(f"{gitdir}/commondir")
     if back and common:
-        common = trace(common)[1]
+        common = resolve_links(common)[1]
         here = os.path.dirname(back)
-        if os.path.dirname(gitdir) == f"{common}/worktrees" and trace(here)[1] == top:
+        if os.path.dirname(gitdir) == f"{common}/worktrees" and resolve_links(here)[1] == top:
             return Checkout(top, gitdir, common)
     config = ROOT.read_or_none(f"{gitdir}/config", 1 << 20) or b""
     worktree = re.search(rb'(?mi)^\s*worktree\s*=\s*"?(.+?)"?\s*$', config)
-    if worktree and trace(os.path.join(gitdir, os.fsdecode(worktree[1])))[1] == top:
+    if worktree and resolve_links(os.path.join(gitdir, os.fsdecode(worktree[1])))[1] == top:
         return Checkout(top, gitdir, gitdir)
     return None
 

@@ -13,48 +13,48 @@ import trio
 from trio.socket import SocketType
 
 import flar
+from flar.adapters.credentials.refresh import MAX_BODY, Job, Outcome
 from flar.adapters.network import tls
-from flar.adapters.network.conversation import Conversation
-from flar.adapters.network.dialling import Dialler, Line
-from flar.adapters.network.heads import forwarded
-from flar.adapters.network.switchboard import Switchboard
-from flar.adapters.rotation.exchange import MAX_BODY, Job, Outcome
-from flar.domain import rotation
+from flar.adapters.network.dialling import Connection, Dialler
+from flar.adapters.network.http_forwarder import HttpForwarder
+from flar.adapters.network.http_headers import forwarded
+from flar.adapters.network.relay import Relay
+from flar.domain import refresh
 from flar.domain.documents import Document
 from flar.domain.plan import Routes
-from flar.domain.rotation import Renewal
+from flar.domain.refresh import RefreshPlan
 from flar.domain.workspace import Host
 
 MAX_PER_MINUTE = 10
 _EXCHANGE = (
     "import sys; sys.path.append(sys.argv[1]); "
-    "from flar.adapters.rotation.exchange import main; main()"
+    "from flar.adapters.credentials.refresh import main; main()"
 )
 
 
-class Broker:
+class RefreshInterceptor:
     def __init__(
         self,
         host: Host,
         routes: Routes,
-        renewal: Renewal,
+        renewal: RefreshPlan,
         dialler: Dialler,
-        switchboard: Switchboard,
+        relay: Relay,
         tasks: trio.Nursery,
         report: Callable[[str], None],
     ) -> None:
         """`report` is told why a refresh failed, or nothing if it worked."""
         self.renewal, self.destination = renewal, (renewal.rules.host, renewal.rules.port)
         self._host, self._routes, self._report = host, routes, report
-        self._dialler, self._switchboard, self._tasks = dialler, switchboard, tasks
+        self._dialler, self._relay, self._tasks = dialler, relay, tasks
         self._context = tls.answering(renewal.certificate)
         self._turn = trio.Lock()
         self._times: deque[float] = deque(maxlen=MAX_PER_MINUTE)
 
-    async def serve(self, client: SocketType, line: Line) -> None:
+    async def serve(self, client: SocketType, line: Connection) -> None:
         own = trio.socket.socket(fileno=client.detach())
         with await tls.unwrapped(own, self._context, None, self._tasks) as plain:
-            await _TokenHost(plain, self._dialler, self._switchboard, self, line).run()
+            await _TokenHost(plain, self._dialler, self._relay, self, line).run()
 
     async def refresh(self, request: h11.Request, fields: Document) -> Outcome:
         known = [name.lower().encode() for name in self.renewal.rules.headers]
@@ -83,18 +83,18 @@ class Broker:
         return outcome
 
 
-class _TokenHost(Conversation):
+class _TokenHost(HttpForwarder):
     def __init__(
         self,
         client: SocketType,
         dialler: Dialler,
-        switchboard: Switchboard,
-        broker: Broker,
-        line: Line,
+        relay: Relay,
+        broker: RefreshInterceptor,
+        line: Connection,
     ) -> None:
-        super().__init__(client, dialler, switchboard)
+        super().__init__(client, dialler, relay)
         self._broker = broker
-        self._unused: Line | None = line
+        self._unused: Connection | None = line
 
     async def _serve(self, request: h11.Request) -> None:
         broker, client, body = self._broker, self._client, None
@@ -103,7 +103,7 @@ class _TokenHost(Conversation):
             broker.renewal.rules.path,
         ):
             body = await client.read_body(MAX_BODY)
-            if fields := rotation.vetted(body, broker.renewal):
+            if fields := refresh.vetted(body, broker.renewal):
                 status, answer, _ = await broker.refresh(request, fields)
                 body = json.dumps(answer).encode()
                 headers = [("Content-Type", "application/json"), ("Content-Length", str(len(body)))]
@@ -116,7 +116,7 @@ class _TokenHost(Conversation):
         )
         await self._pass_on(onward, server, line, body)
 
-    async def _new_line(self, name: str, port: int) -> Line:
+    async def _new_line(self, name: str, port: int) -> Connection:
         line, self._unused = self._unused, None
         if line is None or line.socket.is_readable():
             line = await self._dialler.dial(name, port, is_tunnel=True)

@@ -1,11 +1,11 @@
 """git inside the sandbox: the user's name and ignores, and none of their credentials."""
 
-from flar.adapters.host.git import Git
+from flar.adapters.git.client import Git
 from flar.adapters.host.view import View
 from flar.domain import gitconfig
 from flar.domain.environment import given
 from flar.domain.paths import absolute, from_home, within
-from flar.domain.plan import Part, PrivateFile
+from flar.domain.plan import PlanFragment, PrivateFile
 from flar.domain.workspace import Host, Workspace
 
 # Signing keys stay outside. Tracking a branch, or switching a submodule, would write to a config.
@@ -20,7 +20,7 @@ _FILES = {
 }
 
 
-def git_identity(git: Git, view: View, host: Host, workspace: Workspace) -> Part:
+def git_identity(git: Git, view: View, host: Host, workspace: Workspace) -> PlanFragment:
     config = dict(git.user_config.entries)
     personal = [entry for entry in git.user_config.entries if gitconfig.is_personal(*entry)]
     # That would write the config. This pushes a new branch all the same, without tracking it.
@@ -45,6 +45,6 @@ def git_identity(git: Git, view: View, host: Host, workspace: Workspace) -> Part
     top = git.checkout.top if git.checkout else workspace.root
     if top != workspace.root and not within(host.home, top):
         notices.append("only this subfolder is open, without git. --repo opens the repository.")
-    return Part(
+    return PlanFragment(
         variables=tuple(given(variables, "git")), files=tuple(files), notices=tuple(notices)
     )

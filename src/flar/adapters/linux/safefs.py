@@ -1,7 +1,10 @@
 """The only code that touches trees which a sandbox can write.
 
 Every path is walked from a directory descriptor, and no link is followed.
-Only regular files are opened, and every read has a bound. All failures are `OSError`.
+Only regular files are opened, and every read has a bound.
+
+An answer is found or absent. An entry is absent if the kernel says that it, or a folder on the way,
+does not exist; a link in place of such a folder counts as that. Every other failure is raised.
 """
 
 from __future__ import annotations
@@ -11,10 +14,11 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import groupby, islice
 from typing import BinaryIO, TypeVar
 
-from flar.adapters import libc
+from flar.adapters.linux import libc
 from flar.domain.documents import matches
 
 T = TypeVar("T")
@@ -27,14 +31,25 @@ _FOLDER = _HANDLE | os.O_DIRECTORY
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC
 _MAX_LINKS = 40
 _MAX_HELD = 64
+_NO_LINK = (errno.EINVAL, errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ENAMETOOLONG)
+ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
-class TooLargeError(OSError):
+class RefusedFileError(OSError):
+    """The entry exists, but is not one that flar reads."""
+
+
+class NotRegularError(RefusedFileError):
+    def __init__(self, path: str) -> None:
+        super().__init__(errno.EINVAL, "not a regular file", path)
+
+
+class TooLargeError(RefusedFileError):
     def __init__(self, path: str) -> None:
         super().__init__(errno.EFBIG, "too large or too deep", path)
 
 
-def trace(path: str) -> tuple[list[tuple[str, str]], str]:
+def resolve_links(path: str) -> tuple[list[tuple[str, str]], str]:
     """The links that resolving `path` passes, as (link, its text), and where it ends.
 
     Nothing is opened. The caller decides whether those links can be trusted.
@@ -47,10 +62,7 @@ def trace(path: str) -> tuple[list[tuple[str, str]], str]:
             real = real.rpartition("/")[0]
         elif name not in ("", "."):
             here = f"{real}/{name}"
-            try:
-                target = os.readlink(here) if len(links) < _MAX_LINKS else ""
-            except (OSError, ValueError):
-                target = ""
+            target = _link_text(here) if len(links) < _MAX_LINKS else ""
             if target:
                 links.append((here, target))
                 pending += target.split("/")[::-1]
@@ -60,6 +72,18 @@ def trace(path: str) -> tuple[list[tuple[str, str]], str]:
     return links, real or "/"
 
 
+def _link_text(path: str) -> str:
+    """Empty where the kernel would follow no link: there is none, or it cannot be reached."""
+    try:
+        return os.readlink(path)
+    except ValueError:
+        return ""
+    except OSError as error:
+        if error.errno not in (*_NO_LINK, errno.ELOOP):
+            raise
+        return ""
+
+
 def by_descriptor(fd: int) -> str:
     return f"/proc/self/fd/{fd}"
 
@@ -67,12 +91,12 @@ def by_descriptor(fd: int) -> str:
 class Tree:
     """A folder, held open. Paths are relative to it; a leading `/` is ignored."""
 
-    def __init__(self, fd: int, *, pry: bool = False, linked_top: bool = False) -> None:
-        """With `pry`, folders that the sandbox has locked with chmod are opened all the same.
+    def __init__(self, fd: int, *, force_access: bool = False, linked_top: bool = False) -> None:
+        """With `force_access`, a folder that the sandbox locked with chmod is opened anyway.
 
         With `linked_top`, the user may have made the entries directly in this folder links.
         """
-        self.fd, self._pry, self._linked_top = fd, pry, linked_top
+        self.fd, self._force_access, self._linked_top = fd, force_access, linked_top
         self._held: dict[str, int] | None = None
 
     def for_bulk_work(self) -> Tree:
@@ -81,16 +105,16 @@ class Tree:
         return self
 
     @classmethod
-    def at(cls, path: str, *, pry: bool = False, linked_top: bool = False) -> Tree:
+    def at(cls, path: str, *, force_access: bool = False, linked_top: bool = False) -> Tree:
         """`path` itself must be out of every sandbox's reach, since its links are followed."""
         fd = os.open(path, _FOLDER & ~os.O_NOFOLLOW)
-        return cls(fd, pry=pry, linked_top=linked_top)
+        return cls(fd, force_access=force_access, linked_top=linked_top)
 
     def sub(self, path: str, *, create: bool = False) -> Tree:
-        return Tree(self._descend(_names(path), create), pry=self._pry)
+        return Tree(self._descend(_names(path), create), force_access=self._force_access)
 
     def close(self) -> None:
-        self._let_go()
+        self._close_held()
         os.close(self.fd)
 
     def __enter__(self) -> Tree:
@@ -113,7 +137,7 @@ class Tree:
             return self._in_parent(
                 path, lambda fd, name: os.stat(name, dir_fd=fd, follow_symlinks=follow)
             )
-        except OSError:
+        except ABSENT:
             return None
 
     def kind(self, path: str) -> str:
@@ -128,12 +152,15 @@ class Tree:
         """(name, kind) for each entry of a folder; none if it is no folder."""
         try:
             fd = self._descend(_names(path), create=False)
-        except OSError:
+        except ABSENT:
             return []
         try:
             return self._attempt(fd, lambda: _scan(fd, path))
-        except (PermissionError, FileNotFoundError):
+        except FileNotFoundError:
             return []
+        except OSError as error:
+            error.filename = path
+            raise
         finally:
             os.close(fd)
 
@@ -167,13 +194,14 @@ class Tree:
     def disk_usage(self, path: str, depth: int = MAX_DEPTH) -> int:
         """The bytes that the files below a folder take."""
         total = 0
-        with suppress(OSError), self.sub(path) as folder:
+        with suppress(*ABSENT), self.sub(path) as folder:
             for name, kind in folder.entries():
                 if kind == "dir" and depth > 1:
                     total += folder.disk_usage(name, depth - 1)
                 elif kind == "file":
-                    with suppress(OSError):
-                        total += os.lstat(name, dir_fd=folder.fd).st_blocks * 512
+                    with suppress(FileNotFoundError):
+                        status = self._attempt(folder.fd, partial(os.lstat, name, dir_fd=folder.fd))
+                        total += status.st_blocks * 512
         return total
 
     # Reading
@@ -190,18 +218,20 @@ class Tree:
             os.close(fd)
 
     def starts(self, paths: Iterable[str], size: int) -> Iterator[bytes]:
-        """`peek` for thousands of files. Nothing for one that cannot be read."""
+        """`peek` for thousands of files. Nothing for one that is absent, or that `open` would
+        refuse: the caller learns why when it opens that file.
+        """
         for folder, group in groupby(paths, lambda path: path.rpartition("/")[0]):
             names = [path.rpartition("/")[2] for path in group]
             try:
                 fd = self._descend(_names(folder), create=False)
-            except OSError:
+            except (*ABSENT, PermissionError):
                 yield from [b""] * len(names)
                 continue
             try:
                 files = {name for name, kind in _scan(fd, folder) if kind == "file"}
                 found = [_start(fd, name, size) if name in files else b"" for name in names]
-            except OSError:
+            except (FileNotFoundError, PermissionError):
                 found = [b""] * len(names)
             finally:
                 os.close(fd)
@@ -209,18 +239,20 @@ class Tree:
 
     def stamps(self, path: str) -> dict[str, int]:
         """For each entry in a folder, a number that changes when it does."""
-        with suppress(OSError), self.sub(path) as folder:
+        stamps = {}
+        with suppress(*ABSENT), self.sub(path) as folder:
             fd = os.open(by_descriptor(folder.fd), os.O_RDONLY | os.O_CLOEXEC)
             try:
                 with os.scandir(fd) as entries:
-                    return {
-                        each.name: (found := each.stat(follow_symlinks=False)).st_ctime_ns
-                        + found.st_size
-                        for each in islice(entries, MAX_ENTRIES)
-                    }
+                    for each in islice(entries, MAX_ENTRIES):
+                        try:
+                            status = each.stat(follow_symlinks=False)
+                        except FileNotFoundError:
+                            continue
+                        stamps[each.name] = status.st_ctime_ns + status.st_size
             finally:
                 os.close(fd)
-        return {}
+        return stamps
 
     def read(self, path: str, limit: int) -> bytes:
         with self.open(path) as file:
@@ -230,9 +262,10 @@ class Tree:
             return file.read(size)
 
     def read_or_none(self, path: str, limit: int) -> bytes | None:
+        """None only if the file is absent. A link, a FIFO or a huge file is a RefusedFileError."""
         try:
             return self.read(path, limit)
-        except OSError:
+        except ABSENT:
             return None
 
     def lines(self, path: str, limit: int) -> Iterator[bytes | None]:
@@ -259,8 +292,7 @@ class Tree:
                 yield file
             self.move(draft, self, path)
         except BaseException:
-            with suppress(OSError):
-                self.unlink(draft)
+            self.unlink(draft)
             raise
 
     def write(self, path: str, content: bytes, mode: int = 0o600) -> None:
@@ -405,7 +437,7 @@ class Tree:
             if self._held is not None:
                 if folder not in self._held:
                     if len(self._held) >= _MAX_HELD:
-                        self._let_go()
+                        self._close_held()
                     self._held[folder] = self._descend(_names(folder), create)
                 fd = self._held[folder]
                 return self._attempt(fd, lambda: act(fd, name))
@@ -418,7 +450,7 @@ class Tree:
             error.filename = path
             raise
 
-    def _let_go(self) -> None:
+    def _close_held(self) -> None:
         while self._held:
             os.close(self._held.popitem()[1])
 
@@ -427,7 +459,7 @@ class Tree:
         handle = self.handle(path)
         try:
             if not stat.S_ISREG(os.fstat(handle).st_mode):
-                raise OSError(errno.EINVAL, "not a regular file", path)
+                raise NotRegularError(path)
             return os.open(by_descriptor(handle), os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC)
         finally:
             os.close(handle)
@@ -441,7 +473,7 @@ class Tree:
         try:
             return act()
         except PermissionError:
-            if not self._pry:
+            if not self._force_access or os.fstat(folder).st_uid != os.geteuid():
                 raise
         mode = stat.S_IMODE(os.fstat(folder).st_mode)
         _add_owner_rights(folder)
@@ -498,7 +530,9 @@ def _start(folder: int, name: str, size: int) -> bytes:
             return os.pread(fd, size, 0)
         finally:
             os.close(fd)
-    except OSError:
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.EACCES, errno.ELOOP, errno.ESPIPE, errno.EISDIR):
+            raise
         return b""
 
 
@@ -518,5 +552,5 @@ def _sibling(path: str, marker: str) -> str:
     return f"{folder}{slash}{name[:50]}{marker}{os.urandom(4).hex()}"
 
 
-ROOT = Tree.at("/", pry=True)
+ROOT = Tree.at("/", force_access=True)
 """For absolute real paths: a link anywhere on the way is an error."""

@@ -13,18 +13,18 @@ from typing import NamedTuple
 import h11
 import trio
 
-from flar.adapters import formats
+from flar.adapters.credentials.locks import holding
+from flar.adapters.credentials.logins import HostLogin
 from flar.adapters.network.dialling import Dialler, RefusedError
-from flar.adapters.network.heads import Headers, authority
+from flar.adapters.network.http_headers import Headers, authority
 from flar.adapters.network.peer import Peer
-from flar.adapters.rotation.locks import holding
-from flar.adapters.rotation.logins import HostLogin
-from flar.domain import documents, rotation
-from flar.domain.connections import Ledger
+from flar.adapters.parsing import formats
+from flar.domain import documents, refresh
+from flar.domain.connections import ConnectionLog
 from flar.domain.documents import Document
 from flar.domain.errors import KeyringError
 from flar.domain.plan import Routes
-from flar.domain.rotation import Renewal
+from flar.domain.refresh import RefreshPlan
 from flar.domain.workspace import Host
 
 MAX_BODY = 256 * 1024
@@ -37,7 +37,7 @@ _ANSWER_SECONDS = 40
 class Job(NamedTuple):
     host: Host
     routes: Routes
-    renewal: Renewal
+    renewal: RefreshPlan
     headers: Headers
     fields: Document
 
@@ -51,12 +51,12 @@ class Outcome(NamedTuple):
 
 
 def main() -> None:
-    outcome = refresh(pickle.load(sys.stdin.buffer))
+    outcome = perform(pickle.load(sys.stdin.buffer))
     with suppress(BrokenPipeError):
         sys.stdout.buffer.write(pickle.dumps(outcome))
 
 
-def refresh(job: Job) -> Outcome:
+def perform(job: Job) -> Outcome:
     login, rules = HostLogin(job.renewal, job.host), job.renewal.rules
     try:
         with holding(rules.locks, login.folder, _LOCK_SECONDS), login.keeping_readers_waiting():
@@ -75,35 +75,35 @@ def refresh(job: Job) -> Outcome:
 def _under_lock(job: Job, login: HostLogin) -> Outcome:
     renewal, rules = job.renewal, job.renewal.rules
     before = login.read()
-    if not (real := rotation.token(before, rules, rules.field)):
+    if not (real := refresh.token(before, rules, rules.field)):
         return Outcome(400, {"error": "invalid_grant"}, "the host is logged out")
-    if standing := rotation.standing_answer(before, renewal, time.time()):
+    if standing := refresh.standing_answer(before, renewal, time.time()):
         return Outcome(200, standing)
     login.check_room()
     status, body = trio.run(
-        _post, job, *rotation.encoded(rotation.completed(job.fields, before, rules), rules)
+        _post, job, *refresh.encoded(refresh.completed(job.fields, before, rules), rules)
     )
     answer = formats.parse_untrusted(body, "json") or {}
     if status != 200 or not documents.strings(answer, "access_token"):
         status, problem = status if status >= 400 else 502, f"{rules.host} answered {status}"
-        return Outcome(status, rotation.error_codes(answer, real), problem)
+        return Outcome(status, refresh.error_codes(answer, real), problem)
 
     def change(current: Document) -> Document:
         # A new login on the host takes no refresh lock, and is the newer wish.
-        is_same = rotation.token(current, rules, rules.field) == real
-        return rotation.renewed(current, answer, rules, time.time()) if is_same else current
+        is_same = refresh.token(current, rules, rules.field) == real
+        return refresh.renewed(current, answer, rules, time.time()) if is_same else current
 
     login.update(change)
-    return Outcome(200, rotation.cleaned(answer, renewal, real))
+    return Outcome(200, refresh.cleaned(answer, renewal, real))
 
 
-def _await_hosts_refresh(renewal: Renewal, login: HostLogin) -> Outcome | None:
+def _await_hosts_refresh(renewal: RefreshPlan, login: HostLogin) -> Outcome | None:
     """The host's agent may have spent the token a moment ago, and be about to save the next."""
     deadline = time.monotonic() + _RACE_SECONDS
     while time.monotonic() < deadline:
         time.sleep(0.1)
         with suppress(BlockingIOError):
-            if standing := rotation.standing_answer(login.read(), renewal, time.time()):
+            if standing := refresh.standing_answer(login.read(), renewal, time.time()):
                 return Outcome(200, standing)
     return None
 
@@ -121,7 +121,7 @@ async def _post(job: Job, kind: bytes, body: bytes) -> tuple[int, bytes]:
     result: tuple[int, bytes] | Exception = TimeoutError(0, f"{rules.host} does not answer")
     async with trio.open_nursery() as tasks:
         tasks.cancel_scope.deadline = trio.current_time() + _ANSWER_SECONDS
-        dialler = Dialler(job.routes, Ledger("", time.time), tasks)
+        dialler = Dialler(job.routes, ConnectionLog("", time.time), tasks)
         try:
             line = await dialler.dial(rules.host, rules.port, is_tunnel=True)
             server = Peer(await dialler.secured(line.socket, rules.host), h11.CLIENT)

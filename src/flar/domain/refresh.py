@@ -10,7 +10,7 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 from flar.domain import documents
-from flar.domain.agent import Rotation
+from flar.domain.agent import RefreshRules
 from flar.domain.documents import Document
 
 # An access token with less time left is not worth handing out.
@@ -19,10 +19,10 @@ _LONGEST = 1e10
 _ERROR_CODE = r"[a-z]+(_[a-z]+){0,7}"
 
 
-class Renewal(NamedTuple):
+class RefreshPlan(NamedTuple):
     """One run's right to have the host's login refreshed."""
 
-    rules: Rotation
+    rules: RefreshRules
     placeholder: str
     access_token: str
     """The last one that the sandbox is known to have."""
@@ -34,11 +34,11 @@ class Renewal(NamedTuple):
     """The key and chain with which flar answers for the token host."""
 
 
-def token(login: Document, rules: Rotation, name: str) -> str:
+def token(login: Document, rules: RefreshRules, name: str) -> str:
     return next(iter(documents.strings(login, rules.tokens[name])), "")
 
 
-def masked(login: Document, rules: Rotation, placeholder: str) -> Document:
+def masked(login: Document, rules: RefreshRules, placeholder: str) -> Document:
     login = deepcopy(login)
     if token(login, rules, rules.field):
         documents.assign(login, rules.tokens[rules.field], placeholder)
@@ -48,7 +48,7 @@ def masked(login: Document, rules: Rotation, placeholder: str) -> Document:
     return login
 
 
-def vetted(body: bytes, renewal: Renewal) -> Document | None:
+def vetted(body: bytes, renewal: RefreshPlan) -> Document | None:
     """The known fields of a request that asks for a refresh with this run's placeholder.
 
     An unknown field could make the server answer for another account, as `Refresh_Token` would.
@@ -65,7 +65,7 @@ def vetted(body: bytes, renewal: Renewal) -> Document | None:
     return None
 
 
-def completed(fields: Document, login: Document, rules: Rotation) -> Document:
+def completed(fields: Document, login: Document, rules: RefreshRules) -> Document:
     """The request as it goes out. It can ask for no less than the host's login has."""
     fields = {**fields, rules.field: token(login, rules, rules.field)}
     if "scope" in fields:
@@ -74,7 +74,7 @@ def completed(fields: Document, login: Document, rules: Rotation) -> Document:
     return fields
 
 
-def encoded(fields: Document, rules: Rotation) -> tuple[bytes, bytes]:
+def encoded(fields: Document, rules: RefreshRules) -> tuple[bytes, bytes]:
     """A request's content type and body."""
     from urllib.parse import urlencode
 
@@ -83,7 +83,7 @@ def encoded(fields: Document, rules: Rotation) -> tuple[bytes, bytes]:
     return b"application/json", json.dumps(fields).encode()
 
 
-def standing_answer(login: Document, renewal: Renewal, now: float) -> Document | None:
+def standing_answer(login: Document, renewal: RefreshPlan, now: float) -> Document | None:
     """An answer from the host's login, if someone else has refreshed it and it still holds."""
     rules = renewal.rules
     expiry = _expiry(login, rules)
@@ -97,7 +97,7 @@ def standing_answer(login: Document, renewal: Renewal, now: float) -> Document |
     return {**answer, **lifetime, "token_type": "Bearer", rules.field: renewal.placeholder}
 
 
-def renewed(login: Document, answer: Document, rules: Rotation, now: float) -> Document:
+def renewed(login: Document, answer: Document, rules: RefreshRules, now: float) -> Document:
     """The host's login with the server's new tokens. All else in it stays as it was."""
     login = deepcopy(login)
     for name, path in rules.tokens.items():
@@ -111,7 +111,7 @@ def renewed(login: Document, answer: Document, rules: Rotation, now: float) -> D
     return login
 
 
-def cleaned(answer: Document, renewal: Renewal, spent: str) -> Document:
+def cleaned(answer: Document, renewal: RefreshPlan, spent: str) -> Document:
     """The server's answer without any field that holds a real refresh token."""
     field = renewal.rules.field
     secrets = [json.dumps(each)[1:-1] for each in (spent, *documents.strings(answer, field))]
@@ -129,7 +129,7 @@ def error_codes(answer: Any, spent: str) -> Document:
     return codes
 
 
-def _expiry(login: Document, rules: Rotation) -> float | None:
+def _expiry(login: Document, rules: RefreshRules) -> float | None:
     for stated in documents.select(login, rules.lifetimes.get("expires_in", "")):
         if isinstance(stated, int | float):
             return stated / 1000

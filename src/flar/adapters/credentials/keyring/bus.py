@@ -5,8 +5,8 @@ from itertools import count
 
 from trio.socket import SocketType
 
-from flar.adapters.keyring.service import Vault
-from flar.adapters.keyring.wire import Connection
+from flar.adapters.credentials.keyring.service import Vault
+from flar.adapters.credentials.keyring.wire import Connection
 from flar.adapters.network.sockets import send_all
 from flar.domain.plan import Secret
 

@@ -1,0 +1,1 @@
+"""Linux itself: system calls, /proc, and safe access to untrusted trees."""

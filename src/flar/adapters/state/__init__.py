@@ -1,0 +1,1 @@
+"""What flar keeps on disk: stores and run records."""
