@@ -1,0 +1,101 @@
+"""The one walk of the project that a launch makes. It writes nothing."""
+
+import time
+from typing import NamedTuple
+
+from flar.adapters.linux.safefs import ROOT, resolve_links
+from flar.adapters.snapshots import records
+from flar.adapters.snapshots.walk import Walked, walk
+from flar.domain import hiding
+from flar.domain.errors import SandboxError, UsageError
+from flar.domain.manifest import FoundRepository, Manifest, join
+from flar.domain.paths import parents, within, within_any
+from flar.domain.ports import Stores
+from flar.domain.run import Run
+from flar.domain.workspace import Workspace
+
+
+class Survey(NamedTuple):
+    walked: Walked
+    previous: Manifest
+    """The project's latest snapshot."""
+    ended: float
+    """On the monotonic clock."""
+
+
+def snapshots_folder(stores: Stores, workspace: Workspace) -> str:
+    return f"{stores.of(None, workspace).path}/snapshots"
+
+
+def latest(folder: str) -> Manifest:
+    try:
+        return records.load_manifest(f"{folder}/latest") or Manifest({})
+    except records.DamagedRecordError:
+        # It only saves reading unchanged files again.
+        return Manifest({})
+
+
+class Surveys:
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
+        self._made: dict[str, Survey] = {}
+        self._repositories: dict[str, list[FoundRepository]] = {}
+        self._hidden: dict[tuple[str, tuple[str, ...]], list[str]] = {}
+
+    def of(self, run: Run) -> Survey:
+        root = run.workspace.root
+        if root not in self._made:
+            previous = latest(snapshots_folder(self._stores, run.workspace))
+            try:
+                walked = walk(root, previous)
+            except OSError as error:
+                raise SandboxError(
+                    f"cannot list {error.filename or root} in the project: {error.strerror}. "
+                    "Mend or unmount that folder."
+                ) from None
+            self._made[root] = Survey(walked, previous, time.monotonic())
+        return self._made[root]
+
+    def release(self, run: Run) -> None:
+        """Frees the manifests, which a long run need not hold. The answers below remain."""
+        self.repositories(run)
+        self.hidden(run)
+        del self._made[run.workspace.root]
+
+    def repositories(self, run: Run) -> list[FoundRepository]:
+        """At any depth, parents first. They are found by name, and may not be valid."""
+        root = run.workspace.root
+        if root not in self._repositories:
+            self._repositories[root] = [
+                FoundRepository(join(root, path).rstrip("/"), bare)
+                for path, bare in self.of(run).walked.repositories
+            ]
+        return self._repositories[root]
+
+    def hidden(self, run: Run) -> list[str]:
+        """The real paths of what `--hide` covers. None lies below another."""
+        key = (run.workspace.root, run.policy.hide)
+        if key not in self._hidden:
+            self._hidden[key] = self._find_hidden(run)
+        return self._hidden[key]
+
+    def _find_hidden(self, run: Run) -> list[str]:
+        workspace, rules = run.workspace, run.policy.hide
+        root = workspace.root
+        paths = list(rules)
+        added = [path for path in (*run.policy.ro, *run.policy.rw) if not within(path, root)]
+        for rule in filter(hiding.is_pattern, rules):
+            start = hiding.start_of(rule)
+            if within_any(start, added) and not within(rule, root):
+                top, folders = start, walk(resolve_links(start)[1], Manifest({})).manifest.folders
+            else:
+                top, folders = root, self.of(run).walked.manifest.folders
+            paths += (f"{top}/{path}" for path in hiding.matching(rule, top, folders))
+        found = set()
+        for path in paths:
+            real = resolve_links(path)[1]
+            if real == root or within(workspace.start, real):
+                raise UsageError(f"cannot hide {path}: the run starts there. Hide a part of it.")
+            if ROOT.kind(real):
+                found.add(real)
+        return sorted(path for path in found if found.isdisjoint(parents(path)))

@@ -1,0 +1,246 @@
+"""Lists a tree that a sandbox can write: by directory descriptor, following no link."""
+
+import errno
+import fcntl
+import os
+import stat
+import struct
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from flar.adapters.linux.safefs import ABSENT, ROOT, by_descriptor
+from flar.domain import manifest
+from flar.domain.manifest import STAMP, Area, Entry, Folder, Manifest, join
+
+Identity = tuple[int, int]
+"""An inode's number and generation. The number alone is used again after a deletion."""
+
+_HANDLE = os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC
+_LIST = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC
+_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
+_FS_IOC_GETVERSION = 0x80007601 | struct.calcsize("l") << 16
+_NO_GENERATION = (errno.ENOTTY, errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS)
+_LAST_TIME = 2**63 - 1
+
+
+class Walked(NamedTuple):
+    manifest: Manifest
+    """Without digests."""
+    repositories: list[tuple[str, bool]]
+    """The path of each from the top, and whether it is bare."""
+    git_directories: dict[str, Identity]
+    """Those of the host, which were not entered."""
+
+
+def walk(root: str, previous: Manifest, host_git: Collection[Identity] | None = None) -> Walked:
+    """`host_git` has the git directories that existed at launch. At launch, None says: all.
+
+    A folder whose files `previous` has copied never becomes rebuildable, whatever is put in it.
+    """
+    walker = _Walker(previous.folders, host_git)
+    top = ROOT.stat(root)
+    if top is None or not stat.S_ISDIR(top.st_mode):
+        return Walked(Manifest({}), [], {})
+    parent, _, name = root.rpartition("/")
+    with ROOT.sub(parent) as above:
+        walker.enter(above.fd, name, "", "work", ())
+    return Walked(Manifest(walker.folders, top.st_mode), walker.repositories, walker.identities)
+
+
+def walk_some(root: str, wanted: Callable[[str], bool]) -> dict[str, Folder]:
+    """Of a git directory, the entries at the top that are `wanted`, and all below them."""
+    folders: dict[str, Folder] = {}
+
+    def enter(parent: int, name: str, path: str) -> None:
+        with open_folder(parent, name) as fd:
+            if fd is not None and path.count("/") < manifest.MAX_DEPTH:
+                names = [each for each in sorted(os.listdir(fd)) if path or wanted(each)]
+                folders[path], below = _list(fd, names, "work")
+                for each in below:
+                    enter(fd, each, join(path, each))
+
+    parent, _, name = root.rpartition("/")
+    with ROOT.sub(parent) as above:
+        enter(above.fd, name, "")
+    return folders
+
+
+class _Walker:
+    def __init__(
+        self, previous: Mapping[str, Folder], host_git: Collection[Identity] | None
+    ) -> None:
+        self.folders: dict[str, Folder] = {}
+        self.repositories: list[tuple[str, bool]] = []
+        self.identities: dict[str, Identity] = {}
+        self._previous, self._host_git = previous, host_git
+
+    def enter(
+        self, parent: int, name: str, path: str, area: Area, siblings: Collection[str]
+    ) -> None:
+        if path.count("/") >= manifest.MAX_DEPTH:
+            self.folders[path] = Folder("unread")
+            return
+        try:
+            with open_folder(parent, name) as fd:
+                if fd is not None:
+                    self._read(fd, path, area, siblings)
+        except PermissionError:
+            # It is another user's, so the sandbox cannot read it either. The caller names it.
+            self.folders[path] = Folder("unread")
+
+    def _read(self, fd: int, path: str, outer: Area, siblings: Collection[str]) -> None:
+        names = sorted(os.listdir(fd))
+        present = set(names)
+        area = self._area(fd, path, present, outer, siblings)
+        if area == "host git":
+            self.folders[path] = Folder(area)
+            return
+        folder, below = _list(fd, names, area)
+        known = self._previous.get(path)
+        if known and (known.names, known.stamps) == (folder.names, folder.stamps):
+            # Sharing the unchanged ones halves the memory.
+            folder = folder._replace(names=known.names, stamps=known.stamps)
+        self.folders[path] = folder
+        for name in below:
+            self.enter(fd, name, join(path, name), area, present)
+
+    def _area(
+        self, fd: int, path: str, names: set[str], outer: Area, siblings: Collection[str]
+    ) -> Area:
+        name = path.rpartition("/")[2]
+        is_git = manifest.is_git_directory(names)
+        if ".git" in names:
+            self.repositories.append((path, False))
+        if is_git and name != ".git":
+            self.repositories.append((path, True))
+        if is_git and path and (name == ".git" or manifest.holds_only_git(names)):
+            identity = identity_of(fd)
+            if self._host_git is None or identity in self._host_git:
+                self.identities[path] = identity
+                return "host git"
+            return "new git" if not self._was_copied(path) else "work"
+        if outer == "new git":
+            return outer
+        if not path or ".git" in names or self._was_copied(path):
+            return "work"
+        if outer == "rebuildable" or manifest.is_rebuildable(name, names, siblings):
+            return "rebuildable"
+        return "rebuildable" if manifest.CACHE_TAG in names and _is_tagged(fd) else "work"
+
+    def _was_copied(self, path: str) -> bool:
+        known = self._previous.get(path)
+        return known is not None and known.area == "work" and bool(known.names)
+
+
+def _list(fd: int, names: list[str], area: Area) -> tuple[Folder, list[str]]:
+    """The folder's record, and its subfolders. This loop is most of what a launch costs."""
+    stamps, below, gone = [], [], set()
+    lstat, pack, is_folder = os.lstat, STAMP.pack, stat.S_ISDIR
+    for name in names:
+        try:
+            found = lstat(name, dir_fd=fd)
+        except FileNotFoundError:
+            gone.add(name)
+            continue
+        mode = found.st_mode
+        if is_folder(mode):
+            below.append(name)
+            stamps.append(pack(mode, 0, found.st_ino, 0, 0))
+            continue
+        try:
+            stamps.append(
+                pack(mode, found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns)
+            )
+        except struct.error:
+            stamps.append(entry_of(found).stamp)
+    if gone:
+        names = [name for name in names if name not in gone]
+    return Folder(area, "/".join(names), b"".join(stamps)), below
+
+
+def entry_of(found: os.stat_result, area: Area = "work") -> Entry:
+    if stat.S_ISDIR(found.st_mode):
+        return Entry(found.st_mode, 0, found.st_ino, 0, 0, area=area)
+    mtime = max(-_LAST_TIME, min(found.st_mtime_ns, _LAST_TIME))
+    return Entry(found.st_mode, found.st_size, found.st_ino, mtime, found.st_ctime_ns, area=area)
+
+
+def identity_of(fd: int) -> Identity:
+    """The generation is 0 on a filesystem that does not tell it."""
+    try:
+        generation = int.from_bytes(fcntl.ioctl(fd, _FS_IOC_GETVERSION, bytes(8)), "little")
+    except OSError as error:
+        if error.errno not in _NO_GENERATION:
+            raise
+        generation = 0
+    return os.fstat(fd).st_ino, generation
+
+
+@contextmanager
+def open_folder(parent: int, name: str) -> Iterator[int | None]:
+    """A folder that can be listed and entered even if chmod has locked it. None if it is gone."""
+    try:
+        fd = os.open(name, _LIST, dir_fd=parent)
+    except ABSENT:
+        fd = None
+    except PermissionError:
+        with (
+            _with_rights(parent, name, 0o500) as path,
+            _closing(os.open(path, _LIST & ~os.O_NOFOLLOW)) as unlocked,
+        ):
+            yield unlocked
+        return
+    if fd is None:
+        yield None
+        return
+    with _closing(fd):
+        if os.fstat(fd).st_mode & 0o100 or os.access(".", os.X_OK, dir_fd=fd):
+            yield fd
+        else:
+            with _with_rights(parent, name, 0o500):
+                yield fd
+
+
+def open_file(folder: int, name: str) -> int:
+    """For reading, even if chmod has locked it. The caller checks that it is a regular file.
+
+    The sandbox cannot make a device, and a FIFO that is opened this way does not block.
+    """
+    try:
+        return os.open(name, _READ, dir_fd=folder)
+    except PermissionError:
+        with _with_rights(folder, name, 0o400) as path:
+            return os.open(path, _READ & ~os.O_NOFOLLOW)
+
+
+@contextmanager
+def _with_rights(parent: int, name: str, rights: int) -> Iterator[str]:
+    """Raises PermissionError for another user's entry."""
+    with _closing(os.open(name, _HANDLE, dir_fd=parent)) as handle:
+        found, path = os.fstat(handle), by_descriptor(handle)
+        if stat.S_ISLNK(found.st_mode) or found.st_uid != os.geteuid():
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), name)
+        os.chmod(path, stat.S_IMODE(found.st_mode) | rights)
+        try:
+            yield path
+        finally:
+            os.chmod(path, stat.S_IMODE(found.st_mode))
+
+
+@contextmanager
+def _closing(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def _is_tagged(folder: int) -> bool:
+    try:
+        with _closing(os.open(manifest.CACHE_TAG, _READ, dir_fd=folder)) as fd:
+            is_file = stat.S_ISREG(os.fstat(fd).st_mode)
+            return is_file and os.read(fd, 64).startswith(manifest.CACHE_SIGNATURE)
+    except OSError:
+        # Whatever is wrong with the tag, the folder is then copied, which is the safe answer.
+        return False

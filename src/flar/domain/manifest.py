@@ -1,0 +1,176 @@
+"""The list of a tree's entries at one moment, and the rules for what a snapshot copies.
+
+A folder's entries are packed, so that 300,000 files fit in 30 MB and an unchanged folder is
+recognised by one comparison.
+"""
+
+import stat
+import struct
+from collections.abc import Collection, Iterator
+from typing import Literal, NamedTuple
+
+Area = Literal["work", "rebuildable", "new git", "host git", "unread"]
+"""`new git` is a git directory that a run made. `host git` existed at its launch, so the run could
+not write it. That, and a folder that could not be read, are listed without their entries."""
+
+STAMP = struct.Struct("<IqQqq")
+"""Mode, size, inode, mtime, ctime. A program can set all of them but the last."""
+DIGEST_SIZE = 32
+NO_CONTENT = bytes(DIGEST_SIZE)
+LINKED = b"\xff" * 24
+"""With an inode number after it, in place of a digest: the store has a hard link, not a copy."""
+
+MAX_DEPTH = 200
+MAX_FILE = 1 << 30
+MAX_SNAPSHOT = 10 << 30
+CACHE_TAG, CACHE_SIGNATURE = "CACHEDIR.TAG", b"Signature: 8a477f597d28d172789f06886806bc55"
+DEPENDENCIES = frozenset(("node_modules", "site-packages"))
+
+_REBUILDABLE = DEPENDENCIES | {"__pycache__", ".tox", ".nox", ".next", ".nuxt", ".parcel-cache"}
+_BUILDS_TARGET = ("Cargo.toml", "pom.xml", "build.sbt", "project.clj")
+_IN_ENVIRONMENT = frozenset(
+    ("bin", "etc", "include", "lib", "lib64", "man", "share", "src", "pyvenv.cfg")
+) | {".gitignore", ".lock", CACHE_TAG}
+_IN_GIT_DIRECTORY = frozenset(
+    ("branches", "common", "commondir", "config", "config.worktree", "description", "gc.log")
+) | {
+    *("git-daemon-export-ok", "gitdir", "hooks", "index", "info", "lfs", "logs", "modules"),
+    *("objects", "packed-refs", "refs", "reftable", "rr-cache", "shallow", "worktrees"),
+}
+_SECOND = 10**9
+_CLOCK_TICK = 20 * 10**6
+
+
+class Entry(NamedTuple):
+    mode: int
+    size: int
+    inode: int
+    mtime: int
+    ctime: int
+    digest: bytes = NO_CONTENT
+    """The SHA-256 of a file's bytes or a link's text."""
+    area: Area = "work"
+
+    @property
+    def kind(self) -> str:
+        kinds = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
+        return kinds.get(stat.S_IFMT(self.mode), "special")
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def has_content(self) -> bool:
+        return stat.S_ISREG(self.mode) or stat.S_ISLNK(self.mode)
+
+    @property
+    def is_copied(self) -> bool:
+        return self.digest != NO_CONTENT and not self.is_linked
+
+    @property
+    def is_linked(self) -> bool:
+        return self.digest.startswith(LINKED)
+
+    @property
+    def stamp(self) -> bytes:
+        return STAMP.pack(*self[:5])
+
+
+class Folder(NamedTuple):
+    area: Area
+    names: str = ""
+    """Sorted, and joined by slashes."""
+    stamps: bytes = b""
+    digests: bytes = b""
+    """Empty until the contents are stored, and in a rebuildable folder."""
+    settled: int = 0
+    """From this time on, a write to any file here changes that file's ctime."""
+    is_complete: bool = False
+    """Whether every file here has a copy."""
+    size: int = 0
+    """Of the files that are not too large to copy."""
+
+    def listing(self) -> list[str]:
+        return self.names.split("/") if self.names else []
+
+    def entries(self) -> Iterator[tuple[str, Entry]]:
+        digests, area = self.digests, self.area
+        rows = zip(self.listing(), STAMP.iter_unpack(self.stamps), strict=True)
+        for number, (name, stamp) in enumerate(rows):
+            digest = digests[number * DIGEST_SIZE : (number + 1) * DIGEST_SIZE] or NO_CONTENT
+            yield name, Entry._make((*stamp, digest, area))
+
+
+class FoundRepository(NamedTuple):
+    path: str
+    """Absolute: the folder that holds a `.git` of any kind, or the git directory if it is bare."""
+    bare: bool
+
+
+class Manifest(NamedTuple):
+    folders: dict[str, Folder]
+    """By path from the top, which is the empty path. Parents come first."""
+    top_mode: int = stat.S_IFDIR | 0o700
+    taken: int = 0
+    """When the reading of contents began."""
+    booted: int = 0
+    """The wall clock less the uptime. It falls when the clock is set back."""
+
+    def entry(self, path: str) -> Entry | None:
+        parent, _, name = path.rpartition("/")
+        folder = self.folders.get(parent)
+        found = f"/{folder.names}/".find(f"/{name}/") if folder and name else -1
+        if folder is None or found < 0:
+            return None
+        number = folder.names.count("/", 0, found)
+        digest = folder.digests[number * DIGEST_SIZE : (number + 1) * DIGEST_SIZE] or NO_CONTENT
+        stamp = STAMP.unpack_from(folder.stamps, number * STAMP.size)
+        return Entry._make((*stamp, digest, self.folders.get(path, folder).area))
+
+    def trusted_until(self, booted_now: int) -> int:
+        """A file that had settled by this time, and has the same stamp now, is unchanged."""
+        return self.taken - max(0, self.booted - booted_now)
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def settles_at(ctime: int) -> int:
+    """Two writes within one tick get one ctime. On some filesystems a tick is two seconds."""
+    return ctime + (_CLOCK_TICK if ctime % _SECOND else 2 * _SECOND + _CLOCK_TICK)
+
+
+def is_git_directory(names: Collection[str]) -> bool:
+    """Whether git could take a folder with these entries for a repository."""
+    return "HEAD" in names and ("commondir" in names or ("objects" in names and "refs" in names))
+
+
+def holds_only_git(names: Collection[str]) -> bool:
+    return all(name in _IN_GIT_DIRECTORY or name.endswith(("HEAD", ".lock")) for name in names)
+
+
+def is_rebuildable(name: str, names: Collection[str], siblings: Collection[str]) -> bool:
+    """Whether a folder's name and entries show that a tool made all that is in it."""
+    if name == "target":
+        return any(marker in siblings for marker in _BUILDS_TARGET)
+    if "pyvenv.cfg" in names:
+        return _IN_ENVIRONMENT.issuperset(names)
+    return name in _REBUILDABLE or "conda-meta" in names
+
+
+def in_dependencies(path: str) -> bool:
+    """Whether a path lies in installed packages. A run cannot make that so for an existing one."""
+    return not DEPENDENCIES.isdisjoint(path.split("/"))
+
+
+def largest_to_copy(sizes: list[int], room: int) -> int:
+    """The size up to which files are copied, if the smallest go first and `room` bytes are free."""
+    if sum(sizes) <= room:
+        return MAX_FILE
+    for size in sorted(sizes):
+        room -= size
+        if room < 0:
+            return min(size, MAX_FILE)
+    return MAX_FILE
