@@ -16,7 +16,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def test_todays_format_has_a_fixture():
-    assert (FIXTURES / f"format-{int(FORMAT)}.tar.gz").exists()
+    assert (FIXTURES / f"format-{FORMAT}.tar.gz").exists()
 
 
 @pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("format-*")), ids=lambda path: path.name)

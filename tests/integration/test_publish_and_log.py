@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 from support.isolation import HOST_A
 from support.network import CURL, get, tunnel
-from support.scene import PYTHON, processes_with, wait_for
+from support.scene import PYTHON, bytes_below, processes_with, wait_for
 from support.servers import echo, mirror, read_all
 
 DIGEST = """\
@@ -99,7 +99,8 @@ def test_the_log_has_each_connection_and_sums_but_no_url_or_payload(scene, sandb
         ("a.test", 1): ("failed", 1, 0, 0),
     }
     assert len(log["connections"]) == 6
-    assert "canary" not in str(log) + (scene.store("projects") / "connections.json").read_text()
+    assert "canary" not in str(log)
+    assert b"canary" not in bytes_below(scene.store("projects") / "runs")
     blocked = scene.flar("log", "--blocked").stdout
     assert ("allow with --allow-host b.test" in blocked, "a.test" in blocked) == (True, False)
 

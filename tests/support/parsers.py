@@ -23,7 +23,6 @@ from flar.adapters.host.configs import JsonConfigs
 from flar.adapters.linux.safefs import Tree
 from flar.adapters.network.http_headers import forwarded, target_of
 from flar.adapters.parsing.validation import Validator
-from flar.adapters.state.store import FolderStores
 from flar.domain import egress, refresh, upstream
 from flar.domain.errors import UsageError
 from flar.domain.history import Source
@@ -105,7 +104,7 @@ def history_lines(data):
 def config(data):
     root = saved("configured/.flar.json", data).parent
     with suppress(UsageError):
-        settings = JsonConfigs(HOST, VALIDATOR, FolderStores(HOST)).project(Workspace.at(str(root)))
+        settings = JsonConfigs(HOST, VALIDATOR).project(Workspace.at(str(root)))
         assert json.loads(settings.canonical()).keys() == settings.explicit.keys()
         for text in (*settings.env, *settings.ro, *settings.rw, *settings.hide):
             assert b"\0" not in os.fsencode(text)

@@ -197,14 +197,15 @@ def crash(marker):
     """Ends every process of a run as a power cut would: none gets to clean up after another."""
     pids = processes_with(marker)
     signal_all(pids, signal.SIGSTOP)
-    # The sentry would wake if flar went first.
-    signal_all(sorted(pids, key=lambda pid: not is_sentry(pid)), signal.SIGKILL)
+    # The recovery process would wake if flar went first.
+    signal_all(sorted(pids, key=lambda pid: name_of(pid) == "flar"), signal.SIGKILL)
     wait_for(lambda: not processes_with(marker))
 
 
-def is_sentry(pid):
-    with suppress(ProcessLookupError):
-        return os.getpgid(pid) == pid != os.getsid(pid)
+def name_of(pid):
+    """flar's helpers are named `flar-recovery` and so on."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/comm").read_text().strip()
 
 
 def processes_with(marker):

@@ -1,22 +1,37 @@
+import inspect
+
 import pytest
-from dependency_injector.providers import Factory, Provider
+from dependency_injector.providers import Provider, Singleton
 
 from flar.app.container import Container
+from flar.app.flags import COMMANDS
 
 
-@pytest.mark.parametrize("name", Container.providers)
-def test_every_provider_builds(name, monkeypatch, tmp_path):
-    """mypy cannot check a provider's arguments, so they are compared with the annotations here."""
+@pytest.fixture
+def container(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
-    provider = getattr(Container(), name)
-    assert provider() is not None
-    built = type(provider())
-    annotations = getattr(built.__init__, "__annotations__", {})
-    wanted = [kind for key, kind in annotations.items() if key != "return"]
-    given = [arg() if isinstance(arg, Provider) else arg for arg in getattr(provider, "args", ())]
-    given = given[1:] if isinstance(provider, Factory) else given  # That is the command's name.
-    for kind, value in zip(wanted, given, strict=False):
-        if getattr(kind, "_is_protocol", False):
-            assert all(hasattr(value, member) for member in vars(kind) if member[0] != "_"), kind
-        elif isinstance(kind, type):
-            assert isinstance(value, kind)
+    return Container(may_write=False)
+
+
+@pytest.mark.parametrize("name", [*COMMANDS, "completion"])
+def test_every_command_builds(container, name):
+    assert callable(container.commands[name]())
+
+
+def test_every_providers_arguments_fit_its_annotations(container):
+    """mypy cannot check them."""
+    tops = [each for each in vars(container).values() if isinstance(each, Provider)]
+    providers = {each for top in tops for each in (top, *top.traverse())}
+    singletons = [each for each in providers if isinstance(each, Singleton)]
+    assert len(singletons) > 25
+    for provider in singletons:
+        assert provider() is not None
+        given = [arg() if isinstance(arg, Provider) else arg for arg in provider.args]
+        parameters = inspect.signature(provider.provides).parameters.values()
+        for parameter, value in zip(parameters, given, strict=False):
+            kind = getattr(parameter.annotation, "__origin__", parameter.annotation)
+            if getattr(kind, "_is_protocol", False):
+                members = (member for member in vars(kind) if member[0] != "_")
+                assert all(hasattr(value, member) for member in members), (provider, kind)
+            elif isinstance(kind, type):
+                assert isinstance(value, kind), (provider, kind)

@@ -4,140 +4,274 @@ What a launch does not need is imported by the function that builds it: pydantic
 SQLAlchemy, jeepney and trio each take longer to load than the sandbox takes to start.
 """
 
-import logging
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from dependency_injector import containers, providers
+from dependency_injector.providers import Factory, List, Object, Provider, Singleton
 
+from flar.adapters import interim
 from flar.adapters.agents.installs import HostInstalls
 from flar.adapters.agents.profiles import TomlProfiles
+from flar.adapters.credentials.keyring.serving import KeyringService
 from flar.adapters.git.client import Gits
 from flar.adapters.guard.guard import GitGuard
 from flar.adapters.history.sharing import SlugSharing
 from flar.adapters.home.lending import AgentHomes
+from flar.adapters.host.caches import CachePlanner
 from flar.adapters.host.configs import JsonConfigs
 from flar.adapters.host.facts import current_host
 from flar.adapters.host.mounts import HostMounts
+from flar.adapters.host.toolchains import load_toolchains
 from flar.adapters.host.workspaces import HostWorkspaces
+from flar.adapters.network.listeners import is_free
+from flar.adapters.network.services import ConnectionRecorder, PortsService, ProxyService
 from flar.adapters.parsing.validation import Validator
-from flar.adapters.sandbox.bubblewrap import Bubblewrap
+from flar.adapters.sandbox.bubblewrap import Bubblewrap, run_unsandboxed
+from flar.adapters.sandbox.live import LiveSandbox
+from flar.adapters.sandbox.remounting import Remounter
+from flar.adapters.sandbox.running import RunWork, SandboxService
+from flar.adapters.state import writable
+from flar.adapters.state.approvals import StoredApprovals
 from flar.adapters.state.logs import StoredLogs
+from flar.adapters.state.runs import RunRecords
 from flar.adapters.state.store import FolderStores
-from flar.app.cli import Request
-from flar.app.imports import Abandoned, abandoned_if, lean
+from flar.adapters.terminal.streams import StandardStreams
+from flar.app.commands.gate import Gate
+from flar.app.commands.run import RunCommand
+from flar.app.finishing import RunFinisher
+from flar.app.imports import without_unused_extras
 from flar.app.launcher import Launcher
-from flar.app.opening import Opener
+from flar.app.planning import RunPlanner
+from flar.app.recovering import Command, Recovering
+from flar.app.resolver import PolicyResolver
 from flar.app.seeder import Seeder
-from flar.app.terminal import StandardTerminal, printable
-from flar.domain.ports import History, Keyring, SelfTest
-from flar.domain.workspace import Host
+from flar.app.supervisor import Supervisor
+from flar.app.terminal import StandardTerminal
+from flar.domain.connections import ConnectionLog
+from flar.domain.ports import History, Keyring
+from flar.domain.workspace import Workspace
 
 if TYPE_CHECKING:
-    from flar.adapters.sandbox.services import Services
+    from flar.adapters.network.dialling import Dialler
+    from flar.adapters.network.proxy import Interceptor
+    from flar.adapters.sandbox.loop import Loop
 
 
-def _keyring(host: Host) -> Keyring:
-    from flar.adapters.credentials.keyring.client import HostKeyring
+class Container:
+    """Every part of flar, each built at most once and only if the command needs it."""
 
-    return HostKeyring(host)
+    def __init__(self, may_write: bool) -> None:
+        """Unless `may_write`, not even flar's caches are written."""
+        self.host = host = Singleton(current_host)
+        self.terminal = terminal = Singleton(StandardTerminal)
+        validator = Singleton(Validator, host.provided.state_dir, Object(may_write))
+        self.stores = stores = Singleton(FolderStores, host)
+        self.runs = runs = Singleton(RunRecords, stores)
+        self.logs = logs = Singleton(StoredLogs)
+        self.workspaces = workspaces = Singleton(HostWorkspaces, host)
+        self.profiles = profiles = Singleton(TomlProfiles, host, validator)
+        self.configs = configs = Singleton(JsonConfigs, host, validator)
+        self.approvals = approvals = Singleton(StoredApprovals, stores, runs, configs)
+        self.installs = installs = Singleton(HostInstalls, host, profiles)
+        self.resolver = Singleton(
+            PolicyResolver, host, workspaces, configs, approvals, profiles, installs, terminal
+        )
+        toolchains = Singleton(load_toolchains, host, validator)
+        gits = Singleton(Gits, host)
+        self.connections = connections = Singleton(ConnectionLog, Object(time.time))
+        streams = Singleton(StandardStreams)
+        proxy = Singleton(ProxyService, connections, Object(self._interceptor))
 
+        self.homes = homes = Singleton(
+            AgentHomes, host, profiles, stores, Singleton(self._keyring).provider
+        )
+        self.sharing = sharing = Singleton(SlugSharing, host, stores)
+        self.history = Singleton(self._history)
+        self.seeder = seeder = Singleton(Seeder, self.history.provider, terminal)
+        home = Singleton(
+            interim.Home, profiles, installs, homes, stores, sharing, seeder, may_write
+        )
+        guard = Singleton(
+            interim.Guard, Singleton(GitGuard, host, profiles, stores, gits), may_write
+        )
 
-def _history(host: Host, stores: FolderStores) -> History:
-    from flar.adapters.history.forking import HistoryForks
+        # What a run is made of. Each list is in the order in which its members are called.
+        planners = List(
+            Singleton(CachePlanner, host, toolchains, stores),
+            home,
+            guard,
+        )
+        services = List(
+            proxy,
+            Singleton(PortsService, connections),
+            Singleton(KeyringService),
+            home,
+            Singleton(ConnectionRecorder, connections, logs.provided.save),
+        )
+        watchers = List(
+            Singleton(Remounter),
+            guard,
+        )
+        finishers = List(
+            approvals,
+            guard,
+        )
 
-    return HistoryForks(host, stores, _load_databases)
+        host_files = Singleton(HostMounts, host, profiles, gits, toolchains)
+        self.planner = Singleton(RunPlanner, host, host_files, planners)
+        work = Singleton(RunWork, services, watchers, Object(self._serve))
+        self.sandboxes = Singleton(Bubblewrap, host, work, streams)
+        self.finisher = Singleton(RunFinisher, runs, finishers, Object(self._upgrade), terminal)
+        supervisor = Singleton(Supervisor, runs, self.sandboxes, self.finisher)
+        self.launcher = Singleton(
+            Launcher,
+            *(runs.provided.allocate, self.planner, proxy, stores),
+            *(self.finisher, supervisor, terminal),
+        )
+
+        self.commands: dict[str, Provider[Command]] = {
+            "run": Factory(self._run),
+            "exec": Factory(self._run),
+            "gate": Factory(self._gate),
+            "seed": self._recovering(self._seed),
+            "status": self._recovering(self._status),
+            "forget": self._recovering(self._forget),
+            "trust": self._recovering(self._trust),
+            "log": self._recovering(self._log),
+            "ps": Factory(self._ps),
+            "doctor": Factory(self._doctor),
+            "completion": Factory(self._completion),
+        }
+
+    # The commands. mypy checks these calls, which it cannot do for a provider's arguments.
+
+    def _recovering(self, build: Callable[[], Command]) -> Provider[Command]:
+        return Factory(
+            Recovering, Factory(build), self.resolver, Object(self._recover), self.terminal
+        )
+
+    def _run(self) -> Command:
+        return RunCommand(
+            self.resolver(), self.installs(), self.launcher(), is_free, self.terminal()
+        )
+
+    def _gate(self) -> Command:
+        return Gate(
+            self.host(),
+            self.resolver(),
+            self.profiles(),
+            self.launcher(),
+            run_unsandboxed,
+            self.terminal(),
+        )
+
+    def _seed(self) -> Command:
+        from flar.app.commands.seed import Seed
+
+        return Seed(self.resolver(), self.stores(), self.sharing(), self.history(), self.seeder())
+
+    def _status(self) -> Command:
+        from flar.app.commands.status import Status
+
+        return Status(
+            self.resolver(),
+            self.workspaces(),
+            self.configs(),
+            self.profiles(),
+            self.stores(),
+            self.sharing(),
+            self.history(),
+        )
+
+    def _forget(self) -> Command:
+        from flar.app.commands.forget import Forget
+
+        return Forget(
+            self.resolver(),
+            self.profiles(),
+            self.stores(),
+            self.runs(),
+            self._recover,
+            partial(writable.remember, self.host()),
+            self.terminal(),
+        )
+
+    def _trust(self) -> Command:
+        from flar.app.commands.trust import Trust
+
+        return Trust(self.workspaces(), self.resolver(), self.approvals(), self.terminal())
+
+    def _log(self) -> Command:
+        from flar.app.commands.log import Log
+
+        return Log(self.resolver(), self.runs(), self.logs())
+
+    def _ps(self) -> Command:
+        from flar.app.commands.ps import Ps
+
+        return Ps(self.resolver(), self.stores().projects, self.runs(), self._recover)
+
+    def _doctor(self) -> Command:
+        from flar.adapters.doctor.selftest import CanaryTest
+        from flar.app.commands.doctor import Doctor
+
+        return Doctor(
+            self.host(),
+            self.workspaces(),
+            self.configs(),
+            self.profiles(),
+            self.installs(),
+            self.homes(),
+            self.sandboxes(),
+            CanaryTest(self.host()),
+        )
+
+    def _completion(self) -> Command:
+        from flar.app.commands.completion import Completion
+
+        return Completion(self.profiles())
+
+    # Parts that are loaded only when they are needed.
+
+    def _recover(self, workspace: Workspace) -> None:
+        self.finisher().recover(workspace)
+
+    def _upgrade(self, workspace: Workspace) -> None:
+        if self.stores().of(None, workspace).format() == 1:
+            from flar.adapters.state.migration import upgrade
+
+            upgrade(self.host(), self.stores().of(None, workspace), workspace)
+
+    def _keyring(self) -> Keyring:
+        from flar.adapters.credentials.keyring.client import HostKeyring
+
+        return HostKeyring(self.host())
+
+    def _history(self) -> History:
+        from flar.adapters.history.forking import HistoryForks
+
+        return HistoryForks(self.host(), self.stores(), _load_databases)
+
+    def _serve(self, services: Sequence[SandboxService], until: int) -> None:
+        from flar.adapters.sandbox.loop import serve
+
+        serve(services, until, self.connections())
+
+    def _interceptor(
+        self, sandbox: LiveSandbox, dialler: "Dialler", loop: "Loop"
+    ) -> "Interceptor | None":
+        if not (plan := sandbox.plan).renewal:
+            return None
+        from flar.adapters.credentials.interceptor import RefreshInterceptor
+
+        return RefreshInterceptor(
+            self.host(), plan.routes, plan.renewal, dialler, loop.relay, loop.tasks, sandbox.report
+        )
 
 
 def _load_databases() -> None:
-    with lean():
+    with without_unused_extras():
         import_module("flar.adapters.history.sqlite")
-
-
-def _decoys(host: Host) -> SelfTest:
-    from flar.adapters.doctor.selftest import CanaryTest
-
-    return CanaryTest(host)
-
-
-def _serve(services: "Services") -> None:
-    try:
-        with abandoned_if(services.is_over):
-            from flar.adapters.sandbox.serving import serve
-    except Abandoned:
-        return
-    serve(services)
-
-
-def _command(name: str, *collaborators: Any) -> Any:
-    return getattr(import_module(f"flar.app.commands.{name.lower()}"), name)(*collaborators)
-
-
-class Container(containers.DeclarativeContainer):
-    may_write = providers.Object(True)
-    host = providers.Singleton(current_host)
-    terminal = providers.Singleton(StandardTerminal)
-    validator = providers.Singleton(Validator, host.provided.state_dir, may_write)
-    stores = providers.Singleton(FolderStores, host)
-    gits = providers.Singleton(Gits, host)
-    workspaces = providers.Singleton(HostWorkspaces, host)
-    profiles = providers.Singleton(TomlProfiles, host, validator)
-    configs = providers.Singleton(JsonConfigs, host, validator, stores)
-    installs = providers.Singleton(HostInstalls, host, profiles)
-    machine = providers.Singleton(HostMounts, host, profiles, gits, validator)
-    keyring = providers.Singleton(_keyring, host)
-    homes = providers.Singleton(AgentHomes, host, profiles, stores, keyring.provider)
-    sharing = providers.Singleton(SlugSharing, host, stores)
-    history = providers.Singleton(_history, host, stores)
-    guard = providers.Singleton(GitGuard, host, profiles, stores, gits)
-    sandbox = providers.Singleton(Bubblewrap, host, _serve)
-    logs = providers.Singleton(StoredLogs, stores)
-    decoys = providers.Singleton(_decoys, host)
-
-    opener = providers.Singleton(Opener, host, workspaces, configs, profiles, installs, terminal)
-    seeder = providers.Singleton(Seeder, history.provider, terminal)
-    launcher = providers.Singleton(
-        Launcher,
-        *(host, machine, installs, homes, stores, sharing),
-        *(seeder, guard, sandbox, configs, logs, terminal),
-    )
-
-    run = providers.Factory(_command, "Run", opener, installs, launcher, sandbox, terminal)
-    gate = providers.Factory(_command, "Gate", host, opener, profiles, launcher, sandbox, terminal)
-    seed = providers.Factory(_command, "Seed", opener, stores, sharing, history, seeder)
-    log = providers.Factory(_command, "Log", opener, logs)
-    completion = providers.Factory(_command, "Completion", profiles)
-    trust = providers.Factory(_command, "Trust", workspaces, opener, configs, terminal)
-    forget = providers.Factory(_command, "Forget", opener, profiles, stores, guard, terminal)
-    status = providers.Factory(
-        _command, "Status", opener, workspaces, configs, profiles, stores, sharing, history
-    )
-    doctor = providers.Factory(
-        _command, "Doctor", host, workspaces, configs, profiles, installs, homes, sandbox, decoys
-    )
-
-
-class _PlainFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return f"flar: {printable(record.getMessage())}"
-
-
-def use_case(request: Request) -> Callable[[Request], int]:
-    if "verbose" in request.switches:
-        handler = logging.StreamHandler()
-        handler.setFormatter(_PlainFormatter())
-        logging.getLogger("flar").addHandler(handler)
-        logging.getLogger("flar").setLevel(logging.INFO)
-    only_looks = "dry_run" in request.switches or request.command in (
-        "status",
-        "doctor",
-        "log",
-        "completion",
-    )
-    # A process runs one command, so the container need not be copied into an instance.
-    Container.may_write.override(not only_looks)
-    command: Callable[[Request], int] = getattr(
-        Container, "run" if request.command == "exec" else request.command
-    )()
-    return command

@@ -1,6 +1,5 @@
 """The entry point: from arguments to an exit status."""
 
-import errno
 import gc
 import os
 import sys
@@ -10,9 +9,9 @@ from typing import NoReturn
 from flar.app import cli
 from flar.app.flags import help_text
 from flar.app.terminal import StandardTerminal
-from flar.domain.errors import FlarError, SandboxError
+from flar.domain.errors import FlarError, SandboxError, describe
 
-_STATE_REMEDY = " Make room, or set XDG_STATE_HOME to a folder that you can write."
+_ONLY_LOOK = ("status", "doctor", "log", "ps", "diff", "completion")
 
 
 def main() -> NoReturn:
@@ -20,11 +19,12 @@ def main() -> NoReturn:
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(fd, True)
     os.close(fd)
+    # Only the name in `ps` depends on this.
     with suppress(OSError), open("/proc/self/comm", "w") as name:
         name.write("flar")
     status = _run(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, AttributeError):
+        with suppress(OSError, AttributeError):  # It was closed, or its reader has left.
             stream.flush()
     # All is saved by now, and tearing the interpreter down would take a tenth of a launch.
     os._exit(status)
@@ -36,13 +36,16 @@ def _run(arguments: list[str]) -> int:
         if request.command in ("help", "version"):
             print(help_text() if request.command == "help" else cli.VERSION)
             return 0
+        if "verbose" in request.switches:
+            _log_to_stderr()
         gc.disable()
-        from flar.app.imports import lean
+        from flar.app.imports import without_unused_extras
 
-        with lean():
-            from flar.app.container import use_case
+        with without_unused_extras():
+            from flar.app.container import Container
 
-        command = use_case(request)
+        only_looks = "dry_run" in request.switches or request.command in _ONLY_LOOK
+        command = Container(may_write=not only_looks).commands[request.command]()
         # pydantic would otherwise search every installed package for plugins.
         os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
         gc.freeze()
@@ -57,7 +60,16 @@ def _run(arguments: list[str]) -> int:
     except BrokenPipeError:
         return 141
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        remedy = _STATE_REMEDY if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS) else ""
-        StandardTerminal().say(f"{place}{error.strerror}.{remedy}")
+        StandardTerminal().say(describe(error))
         return SandboxError.status
+
+
+def _log_to_stderr() -> None:
+    import logging
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            StandardTerminal().say(record.getMessage())
+
+    logging.getLogger("flar").addHandler(Handler())
+    logging.getLogger("flar").setLevel(logging.INFO)

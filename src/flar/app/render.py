@@ -1,12 +1,9 @@
-"""Plans and findings as plain text. Values of variables and contents of files are never shown."""
+"""Plans as plain text. Values of variables and contents of files are never shown."""
 
 from flar.app.terminal import printable
-from flar.domain.autorun import Finding
-from flar.domain.connections import RunLog
 from flar.domain.egress import Rule
 from flar.domain.plan import Plan
 
-_HOSTS_IN_A_LINE = 3
 _NETWORKS = {
     "isolated": "the public internet, through the proxy",
     "restricted": "only the hosts below, through the proxy",
@@ -25,6 +22,7 @@ def plan(plan: Plan) -> str:
     mounts += [("copy", file.path, f"{file.why}, in memory") for file in plan.files]
     sections = {
         "Command": [("run", shlex.join(plan.command), ""), ("in", plan.cwd, "")],
+        "Preparation": [("step", step.description, "") for step in plan.steps],
         "Files": mounts,
         "Variables": [("set", variable.name, variable.why) for variable in plan.variables],
         "Keyring": [
@@ -61,35 +59,6 @@ def _reachable(plan: Plan) -> list[tuple[str, str, str]]:
     if plan.renewal and plan.proxy_port is not None:
         rows.append(("tls", plan.renewal.rules.host, "flar refreshes the login"))
     return rows
-
-
-def blocked(log: RunLog) -> list[str]:
-    """One line, or none."""
-    hosts = [each for each in log.hosts if each.verdict == "blocked" and each.flag]
-    if not hosts:
-        return []
-    first, rest = hosts[:_HOSTS_IN_A_LINE], len(hosts) - _HOSTS_IN_A_LINE
-    names = ", ".join(f"{each.host}:{each.port}" for each in first)
-    flags = " ".join(dict.fromkeys(each.flag for each in first))
-    more = f" and {rest} more (see `flar log --blocked`)" if rest > 0 else ""
-    return [f"blocked {names}{more}. To allow: {flags}"]
-
-
-def findings(found: list[Finding], root: str, when: str) -> list[str]:
-    def short(path: str) -> str:
-        return path.removeprefix(f"{root}/")
-
-    lines = [
-        f"{short(each.path)} {each.problem}"
-        + (f" ({when}). It is set aside as {short(each.aside)}" if each.aside else ".")
-        for each in found
-        if each.problem != "changed"
-    ]
-    if any(each.aside for each in found):
-        lines.append("if any of that was your own doing, rename it back.")
-    if changed := [short(each.path) for each in found if each.problem == "changed"]:
-        lines.append(f"{when} changed files that other programs run unasked: {', '.join(changed)}")
-    return lines
 
 
 def _rule(rule: Rule) -> str:

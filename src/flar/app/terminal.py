@@ -2,7 +2,6 @@
 
 import os
 import sys
-from contextlib import suppress
 
 
 def printable(text: str) -> str:
@@ -11,9 +10,17 @@ def printable(text: str) -> str:
 
 
 class StandardTerminal:
-    def say(self, message: str) -> None:
-        with suppress(OSError):
-            print(f"flar: {printable(message)}", file=sys.stderr, flush=True)
+    def say(self, message: str) -> bool:
+        line = f"flar: {printable(message)}\n".encode(sys.stderr.encoding, "backslashreplace")
+        try:
+            with open(2, "wb", closefd=False) as stderr:
+                stderr.write(line)
+        except OSError:
+            return False
+        return True
+
+    def is_watched(self) -> bool:
+        return os.isatty(2)
 
     def can_ask(self) -> bool:
         return os.isatty(0) and os.isatty(2)

@@ -8,6 +8,7 @@ Verdict = Literal["allowed", "blocked", "failed"]
 # Per verdict, so that a flood of one kind cannot push the others out.
 MAX_CONNECTIONS = MAX_HOSTS = 1000
 OTHER_HOSTS = "(others)"
+_HOSTS_IN_A_LINE = 3
 
 
 class Connection(NamedTuple):
@@ -26,10 +27,19 @@ class Connection(NamedTuple):
 
 
 class RunLog(NamedTuple):
-    started: float
-    network: str
-    hosts: tuple[Connection, ...]
-    connections: tuple[Connection, ...]
+    hosts: tuple[Connection, ...] = ()
+    connections: tuple[Connection, ...] = ()
+
+    def blocked_summary(self) -> str:
+        """One line on what was blocked and could be allowed; empty if nothing was."""
+        hosts = [each for each in self.hosts if each.verdict == "blocked" and each.flag]
+        if not hosts:
+            return ""
+        first, rest = hosts[:_HOSTS_IN_A_LINE], len(hosts) - _HOSTS_IN_A_LINE
+        names = ", ".join(f"{each.host}:{each.port}" for each in first)
+        flags = " ".join(dict.fromkeys(each.flag for each in first))
+        more = f" and {rest} more (see `flar log --blocked`)" if rest > 0 else ""
+        return f"blocked {names}{more}. To allow: {flags}"
 
 
 class Entry:
@@ -54,13 +64,8 @@ class Entry:
 
 
 class ConnectionLog:
-    def __init__(
-        self,
-        network: str,
-        clock: Callable[[], float],
-        keep: Callable[[RunLog], None] | None = None,
-    ) -> None:
-        self._network, self._clock, self._started, self._keep = network, clock, clock(), keep
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
         self.on_note: Callable[[str, int, Verdict, str], None] = lambda *_: None
         self._sums: dict[Verdict, dict[tuple[str, int], Entry]] = {v: {} for v in get_args(Verdict)}
         self._latest = {verdict: deque[Entry](maxlen=MAX_CONNECTIONS) for verdict in self._sums}
@@ -77,10 +82,7 @@ class ConnectionLog:
         self.on_note(host, port, verdict, reason)
         return entry
 
-    def save(self) -> RunLog:
+    def snapshot(self) -> RunLog:
         hosts = (entry.fixed() for sums in self._sums.values() for entry in sums.values())
         latest = (entry.fixed() for entries in self._latest.values() for entry in entries)
-        log = RunLog(self._started, self._network, tuple(sorted(hosts)), tuple(sorted(latest)))
-        if self._keep:
-            self._keep(log)
-        return log
+        return RunLog(tuple(sorted(hosts)), tuple(sorted(latest)))

@@ -1,5 +1,9 @@
 """Expected failures. Each message names the cause and the remedy."""
 
+import errno
+
+_STATE_REMEDY = " Make room, or set XDG_STATE_HOME to a folder that you can write."
+
 
 class FlarError(Exception):
     status = 1
@@ -17,8 +21,20 @@ class SandboxError(FlarError):
     status = 125
 
 
+class LiveRunError(FlarError):
+    def __init__(self, project: str) -> None:
+        super().__init__(f"a run is live in {project}. End it first.")
+
+
 class AgentMissingError(FlarError):
     status = 127
+
+    @classmethod
+    def of(cls, command: str, install: str) -> "AgentMissingError":
+        return cls(
+            f"{command} is not on PATH, outside the project. "
+            f"Install it ({install or 'see its manual'}), or choose another with -m."
+        )
 
 
 class NoSandboxError(SandboxError):
@@ -35,3 +51,14 @@ class NoSuchItemError(KeyringError):
 
 class UnusableError(ValueError):
     """A database is corrupt, or not of a shape that flar knows."""
+
+
+def describe(error: BaseException) -> str:
+    """A sentence for the user."""
+    if isinstance(error, FlarError):
+        return str(error)
+    if not isinstance(error, OSError):
+        return f"{type(error).__name__}: {error}. That is a fault in flar."
+    place = f"{error.filename}: " if error.filename else ""
+    remedy = _STATE_REMEDY if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS) else ""
+    return f"{place}{error.strerror or error}.{remedy}"

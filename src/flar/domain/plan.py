@@ -71,6 +71,8 @@ class PlanFragment(NamedTuple):
     authorities: tuple[bytes, ...] = ()
     renewal: RefreshPlan | None = None
     steps: tuple[Step, ...] = ()
+    closed_ports: tuple[int, ...] = ()
+    """Ports of the agent's base URLs that are on this machine, and not allowed."""
 
 
 class Routes(NamedTuple):
@@ -101,7 +103,16 @@ class Plan(NamedTuple):
     as_nobody: bool
     """Root without capabilities may not map itself into a nested namespace; any other id may."""
     steps: tuple[Step, ...] = ()
+    closed_ports: tuple[int, ...] = ()
+    notices: tuple[str, ...] = ()
     proxy_user: str = ""
+
+    def apply_steps(self, stage: Stage) -> bool:
+        """Whether that stage has any."""
+        steps = [step for step in self.steps if step.stage == stage]
+        for step in steps:
+            step.apply()
+        return bool(steps)
 
     def with_proxy(self, port: int, user: str) -> "Plan":
         known = {each.name: each for each in environment.proxy_variables(port, user)}
@@ -109,12 +120,12 @@ class Plan(NamedTuple):
         return self._replace(variables=tuple(variables), proxy_port=port, proxy_user=user)
 
 
-def network_environ(host: Host, parts: Iterable[PlanFragment]) -> dict[str, str]:
+def network_environ(host: Host, fragments: Iterable[PlanFragment]) -> dict[str, str]:
     environ = dict(host.environ)
-    for part in parts:
-        for name in part.network_overrides:
+    for fragment in fragments:
+        for name in fragment.network_overrides:
             environ.pop(name.lower(), None)
-        environ |= part.network_overrides
+        environ |= fragment.network_overrides
     return environ
 
 
@@ -132,13 +143,13 @@ def make_plan(
     workspace: Workspace,
     policy: Settings,
     command: tuple[str, ...],
-    parts: list[PlanFragment],
+    fragments: list[PlanFragment],
     private: Mapping[str, str],
 ) -> Plan:
     """`private` holds flar's and the agents' own folders, which no mount may reveal."""
-    layout = _layout(host, workspace, parts, private)
-    routes = _routes(host, policy, parts)
-    renewal = next((part.renewal for part in parts if part.renewal), None)
+    layout = _layout(host, workspace, fragments, private)
+    routes = _routes(host, policy, fragments)
+    renewal = next((fragment.renewal for fragment in fragments if fragment.renewal), None)
     is_shared = policy.network == "host"
     published = () if is_shared else policy.publish
     for port in set(published) & set(policy.allow_ports):
@@ -147,13 +158,13 @@ def make_plan(
     if policy.network in ("isolated", "restricted"):
         taken = (*policy.allow_ports, *published)
         proxy_port = next(port for port in count(_FIRST_PROXY_PORT) if port not in taken)
-    secrets = tuple(secret for part in parts for secret in part.secrets)
+    secrets = tuple(secret for fragment in fragments for secret in fragment.secrets)
 
     variables = environment.passed(
         host.environ, environment.TERMINAL_AND_LOCALE, "terminal, locale"
     )
     variables.append(Variable("HOME", host.environ.get("HOME") or host.home, "home"))
-    variables += [variable for part in parts for variable in part.variables]
+    variables += [variable for fragment in fragments for variable in fragment.variables]
     if proxy_port is not None:
         variables += environment.proxy_variables(proxy_port, "flar" if is_shared else "")
     if secrets:
@@ -166,9 +177,9 @@ def make_plan(
         cwd=workspace.spelled,
         home=host.home,
         mounts=layout.ordered(),
-        folders=tuple(folder for part in parts for folder in part.folders),
+        folders=tuple(folder for fragment in fragments for folder in fragment.folders),
         variables=tuple(sorted({variable.name: variable for variable in variables}.values())),
-        files=tuple(file for part in parts for file in part.files),
+        files=tuple(file for fragment in fragments for file in fragment.files),
         secrets=secrets,
         network=policy.network or "none",
         routes=routes,
@@ -177,14 +188,18 @@ def make_plan(
         renewal=renewal,
         userns=bool(policy.userns),
         as_nobody=bool(policy.userns) and host.uid == 0,
-        steps=tuple(step for part in parts for step in part.steps),
+        steps=tuple(step for fragment in fragments for step in fragment.steps),
+        closed_ports=tuple(
+            dict.fromkeys(port for fragment in fragments for port in fragment.closed_ports)
+        ),
+        notices=tuple(notice for fragment in fragments for notice in fragment.notices),
     )
 
 
 def _layout(
-    host: Host, workspace: Workspace, parts: list[PlanFragment], private: Mapping[str, str]
+    host: Host, workspace: Workspace, fragments: list[PlanFragment], private: Mapping[str, str]
 ) -> Layout:
-    layout = Layout(mount for part in parts for mount in part.mounts)
+    layout = Layout(mount for fragment in fragments for mount in fragment.mounts)
     layout.add(fresh("proc", "/proc", "the sandbox's own processes"))
     layout.add(fresh("dev", "/dev", "harmless devices"))
     for temporary in ("/tmp", "/var/tmp"):
@@ -198,7 +213,7 @@ def _layout(
         holder = layout.holding(path)
         if holder and holder.shows_host and holder.dest != path:
             layout.add(fresh("empty", path, f"hides {owner}"))
-    for cache in (cache for part in parts for cache in part.caches):
+    for cache in (cache for fragment in fragments for cache in fragment.caches):
         is_in_the_way = cache.kind == "link" and layout.has_below(cache.dest)
         if (
             (holder := layout.holding(cache.dest))
@@ -206,34 +221,34 @@ def _layout(
             and not is_in_the_way
         ):
             layout.add(cache)
-    for file in (file for part in parts for file in part.files):
+    for file in (file for fragment in fragments for file in fragment.files):
         if layout.holding(file.path) is None:
             layout.add(fresh("tmpfs", file.path.rpartition("/")[0], f"holds {file.why}"))
-    restrictions = [mount for part in parts for mount in part.restrictions]
+    restrictions = [mount for fragment in fragments for mount in fragment.restrictions]
     for mount in sorted(restrictions, key=lambda mount: mount.dest.count("/")):
         layout.restrict(mount)
-    for mount in (mount for part in parts for mount in part.covers):
+    for mount in (mount for fragment in fragments for mount in fragment.covers):
         layout.restrict(mount, pin=False)
     return layout
 
 
-def _routes(host: Host, policy: Settings, parts: list[PlanFragment]) -> Routes:
-    environ = network_environ(host, parts)
+def _routes(host: Host, policy: Settings, fragments: list[PlanFragment]) -> Routes:
+    environ = network_environ(host, fragments)
     egress = Egress(
         public=policy.network == "isolated",
         rules=tuple(map(parse_rule, policy.allow_hosts)),
-        agent_hosts=_agent_hosts(parts) if policy.network == "restricted" else (),
+        agent_hosts=_agent_hosts(fragments) if policy.network == "restricted" else (),
         ports=policy.allow_ports if policy.network != "host" else (),
         unfiltered=policy.network == "host",
     )
-    authorities = tuple(bundle for part in parts for bundle in part.authorities)
+    authorities = tuple(bundle for fragment in fragments for bundle in fragment.authorities)
     upstream = Upstream() if policy.network == "none" else upstream_of(environ)
     return Routes(egress, upstream, authorities)
 
 
-def _agent_hosts(parts: list[PlanFragment]) -> tuple[Rule, ...]:
+def _agent_hosts(fragments: list[PlanFragment]) -> tuple[Rule, ...]:
     rules = []
-    for name in dict.fromkeys(name for part in parts for name in part.hosts):
+    for name in dict.fromkeys(name for fragment in fragments for name in fragment.hosts):
         # A base URL on loopback is not a host: it goes by -allow-port.
         with suppress(ValueError):
             rule = parse_rule(name)

@@ -59,7 +59,7 @@ class Settings(NamedTuple):
         """The same, with absolute paths. Raises for a value that its type alone lets through."""
         try:
             for key in CHOICES:
-                if (value := getattr(self, key)) and value not in _SCALES[key]:
+                if (value := getattr(self, key)) not in (None, *_SCALES[key]):
                     raise ValueError(f"{key} cannot be {value!r}. Use {', '.join(_SCALES[key])}")
             for port in self.allow_ports + self.publish:
                 if not 0 < port < 65536:
@@ -122,6 +122,15 @@ def removed_restrictions(earlier: Settings, now: Settings) -> Settings:
     return Settings(**gone)
 
 
+def tightest(one: Settings, other: Settings) -> Settings:
+    """Lists add up, and of two values the tighter counts."""
+    merged = one.overridden_by(other)._asdict()
+    for key, scale in _SCALES.items():
+        if None not in (values := (getattr(one, key), getattr(other, key))):
+            merged[key] = min(values, key=scale.index)
+    return Settings(**merged)
+
+
 def not_overridden(settings: Settings, flags: Settings) -> Settings:
-    said = settings.explicit.items()
-    return Settings(**{k: v for k, v in said if isinstance(v, tuple) or k not in flags.explicit})
+    items = settings.explicit.items()
+    return Settings(**{k: v for k, v in items if isinstance(v, tuple) or k not in flags.explicit})

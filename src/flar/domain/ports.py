@@ -5,16 +5,18 @@ from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
 from flar.domain.agent import Profile
-from flar.domain.autorun import Finding
-from flar.domain.connections import ConnectionLog, RunLog
+from flar.domain.connections import RunLog
 from flar.domain.history import SeedPlan, SeedRecord, Transcripts
 from flar.domain.plan import Plan, PlanFragment, Secret
 from flar.domain.policy import Settings
-from flar.domain.run import Report, Run
+from flar.domain.run import Finding, Report, Run
+from flar.domain.run import State as RunState
 from flar.domain.seeding import State
+from flar.domain.trust import ProjectState
 from flar.domain.workspace import Workspace
 
 Inside = TypeVar("Inside", contravariant=True)
+AnyStore = TypeVar("AnyStore", covariant=True)
 Loop = TypeVar("Loop", contravariant=True)
 
 
@@ -52,10 +54,60 @@ class Finisher(Protocol):
 
 
 class Runs(Protocol):
-    def all(self, workspace: Workspace) -> list[Run]:
-        """Newest first."""
+    """Each list is newest first."""
 
+    def all(self, workspace: Workspace) -> list[Run]: ...
+    def unfinished(self, workspace: Workspace) -> list[Run]: ...
     def is_live(self, run: Run) -> bool: ...
+
+
+class Record(Protocol):
+    """The record of a run that this process is in charge of."""
+
+    run: Run
+
+    def save_state(self, state: RunState) -> None: ...
+    def report(self, finding: Finding) -> None: ...
+    def unread(self) -> list[Finding]: ...
+    def mark_read(self) -> None: ...
+    def sync(self) -> None:
+        """Makes the record outlast a power cut."""
+
+    def refresh(self) -> None:
+        """Takes in what other processes have recorded."""
+
+
+class Records(Protocol):
+    def create(self, run: Run) -> AbstractContextManager[Record]: ...
+    def abandoned(self, workspace: Workspace) -> Iterator[Record]: ...
+    def prune(self, workspace: Workspace) -> None: ...
+
+
+class Logs(Protocol):
+    def connections(self, run: Run) -> RunLog: ...
+    def findings(self, run: Run) -> list[Finding]: ...
+
+
+class Sandbox(Protocol):
+    def set_up(self, take_over: Callable[[], None]) -> None:
+        """Waits until it stands, and checks it. Another process calls `take_over` if flar dies."""
+
+    def run(self) -> int:
+        """Starts the command, and returns its exit status. Raises if another child dies first."""
+
+
+class Sandboxes(Protocol):
+    def check(self, workspace: Workspace) -> str:
+        """The path of bubblewrap. Raises SandboxError if there is none."""
+
+    def start(self, plan: Plan, record: Record) -> AbstractContextManager[Sandbox]: ...
+
+
+class Proxy(Protocol):
+    """The filtering proxy. It is served as a `Service`."""
+
+    def bind(self, plan: Plan) -> Plan:
+        """The plan with the proxy's address, where that depends on a free port."""
 
 
 class Profiles(Protocol):
@@ -68,36 +120,46 @@ class Profiles(Protocol):
 
 class Workspaces(Protocol):
     def open(self, path: str | None, must_exist: bool = True) -> Workspace: ...
+    def exists(self, path: str) -> bool: ...
     def whole_repository(self, workspace: Workspace) -> Workspace: ...
 
 
 class Configs(Protocol):
     def user(self, base: str) -> Settings: ...
     def project(self, workspace: Workspace) -> Settings: ...
-    def is_approved(self, workspace: Workspace, widening: Settings) -> bool: ...
+
+
+class Approvals(Protocol):
+    def state(self, workspace: Workspace) -> ProjectState: ...
     def approve(self, workspace: Workspace, widening: Settings) -> None: ...
     def revoke(self, workspace: Workspace) -> None: ...
-    def held(self, workspace: Workspace) -> Settings: ...
-    def hold(self, workspace: Workspace, restrictions: Settings) -> None: ...
 
 
 class Installs(Protocol):
     def find(self, profile: Profile, workspace: Workspace) -> str | None: ...
     def is_configured(self, profile: Profile) -> bool: ...
-    def part(
-        self, program: str, profile: Profile, workspace: Workspace, live: bool
-    ) -> PlanFragment: ...
 
 
-class Machine(Protocol):
-    """The host's own files, as parts of a plan."""
+class HostFiles(Protocol):
+    """The system, the tools, and what the user adds."""
 
-    def parts(
-        self, workspace: Workspace, policy: Settings, others: Sequence[PlanFragment]
-    ) -> list[PlanFragment]: ...
     def prefetch(self, workspace: Workspace) -> None: ...
-    def caches(self, folder: str, offline: bool) -> PlanFragment: ...
+    def plan(self, run: Run, others: Sequence[PlanFragment]) -> list[PlanFragment]: ...
     def private_folders(self) -> Mapping[str, str]: ...
+
+
+class LockableStore(Protocol):
+    def in_use(self) -> AbstractContextManager[None]: ...
+
+
+class ErasableStore(Protocol):
+    path: str
+
+    def exists(self) -> bool: ...
+    def state(self) -> State: ...
+    def alone(self) -> AbstractContextManager[None]: ...
+    def erase_caches(self) -> None: ...
+    def erase(self) -> None: ...
 
 
 class Store(Protocol):
@@ -121,9 +183,12 @@ class Store(Protocol):
     def erase(self) -> None: ...
 
 
-class Stores(Protocol):
-    def of(self, profile: Profile | None, workspace: Workspace) -> Store: ...
-    def all(self) -> Iterator[Store]: ...
+class StoresOf(Protocol[AnyStore]):
+    def of(self, profile: Profile | None, workspace: Workspace) -> AnyStore: ...
+    def all(self) -> Iterator[AnyStore]: ...
+
+
+Stores = StoresOf[Store]
 
 
 class Sharing(Protocol):
@@ -195,46 +260,17 @@ class Watch(Protocol):
     def finish(self) -> None: ...
 
 
-class Guarded(Protocol):
-    part: PlanFragment
-
-    def watching(self) -> AbstractContextManager[Watch]: ...
-
-
-class Guard(Protocol):
-    def survey(
-        self, workspace: Workspace, policy: Settings, transcripts: str, gate: bool, live: bool
-    ) -> Guarded: ...
-    def collect(self, workspace: Workspace) -> list[Finding]: ...
-
-
-class Sandbox(Protocol):
-    def check(self, workspace: Workspace) -> str:
-        """The path of bubblewrap. Raises SandboxError if there is none."""
-
-    def run(
-        self,
-        plan: Plan,
-        workspace: Workspace,
-        guarded: Guarded,
-        loan: Loan | None,
-        connections: ConnectionLog,
-    ) -> int: ...
-    def can_publish(self, port: int) -> bool: ...
-    def run_bare(self, command: Sequence[str], workspace: Workspace) -> int: ...
-
-
-class Logs(Protocol):
-    def keep(self, workspace: Workspace, log: RunLog) -> None: ...
-    def last(self, workspace: Workspace) -> RunLog | None: ...
-
-
 class SelfTest(Protocol):
     def breaches(self, user: Settings, workspace: Workspace) -> Mapping[str, Sequence[str]]:
         """What got through, by guarantee. Raises SandboxError if no sandbox starts."""
 
 
 class Terminal(Protocol):
-    def say(self, message: str) -> None: ...
+    def say(self, message: str) -> bool:
+        """Whether the line could be written."""
+
+    def is_watched(self) -> bool:
+        """Whether what is said goes to a terminal."""
+
     def can_ask(self) -> bool: ...
     def confirm(self, question: str) -> bool: ...

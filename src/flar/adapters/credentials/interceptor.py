@@ -6,7 +6,6 @@ import pickle
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Callable
 
 import h11
 import trio
@@ -15,7 +14,7 @@ from trio.socket import SocketType
 import flar
 from flar.adapters.credentials.refresh import MAX_BODY, Job, Outcome
 from flar.adapters.network import tls
-from flar.adapters.network.dialling import Connection, Dialler
+from flar.adapters.network.dialling import Dialler, Outbound
 from flar.adapters.network.http_forwarder import HttpForwarder
 from flar.adapters.network.http_headers import forwarded
 from flar.adapters.network.relay import Relay
@@ -23,10 +22,14 @@ from flar.domain import refresh
 from flar.domain.documents import Document
 from flar.domain.plan import Routes
 from flar.domain.refresh import RefreshPlan
+from flar.domain.run import Finding, Report
 from flar.domain.workspace import Host
 
 MAX_PER_MINUTE = 10
-_EXCHANGE = (
+_FAILED = (
+    "the login could not be refreshed: {}. Run the agent once on the host, or log in there again."
+)
+_REFRESH_PROGRAM = (
     "import sys; sys.path.append(sys.argv[1]); "
     "from flar.adapters.credentials.refresh import main; main()"
 )
@@ -41,9 +44,8 @@ class RefreshInterceptor:
         dialler: Dialler,
         relay: Relay,
         tasks: trio.Nursery,
-        report: Callable[[str], None],
+        report: Report,
     ) -> None:
-        """`report` is told why a refresh failed, or nothing if it worked."""
         self.renewal, self.destination = renewal, (renewal.rules.host, renewal.rules.port)
         self._host, self._routes, self._report = host, routes, report
         self._dialler, self._relay, self._tasks = dialler, relay, tasks
@@ -51,10 +53,10 @@ class RefreshInterceptor:
         self._turn = trio.Lock()
         self._times: deque[float] = deque(maxlen=MAX_PER_MINUTE)
 
-    async def serve(self, client: SocketType, line: Connection) -> None:
+    async def serve(self, client: SocketType, outbound: Outbound) -> None:
         own = trio.socket.socket(fileno=client.detach())
         with await tls.unwrapped(own, self._context, None, self._tasks) as plain:
-            await _TokenHost(plain, self._dialler, self._relay, self, line).run()
+            await _TokenHost(plain, self._dialler, self._relay, self, outbound).run()
 
     async def refresh(self, request: h11.Request, fields: Document) -> Outcome:
         known = [name.lower().encode() for name in self.renewal.rules.headers]
@@ -67,7 +69,14 @@ class RefreshInterceptor:
         async with self._turn:
             with trio.CancelScope(shield=True):
                 done = await trio.run_process(
-                    [sys.executable, "-E", "-P", "-c", _EXCHANGE, os.path.dirname(*flar.__path__)],
+                    [
+                        sys.executable,
+                        "-E",
+                        "-P",
+                        "-c",
+                        _REFRESH_PROGRAM,
+                        os.path.dirname(*flar.__path__),
+                    ],
                     stdin=pickle.dumps(job),
                     capture_stdout=True,
                     stderr=subprocess.DEVNULL,
@@ -75,7 +84,8 @@ class RefreshInterceptor:
                     start_new_session=True,
                 )
                 outcome: Outcome = pickle.loads(done.stdout)
-                self._report(outcome.problem)
+                if outcome.problem:
+                    self._report(Finding(_FAILED.format(outcome.problem)))
         if outcome.status == 200:
             self.renewal = self.renewal._replace(
                 access_token=outcome.answer.get("access_token", "")
@@ -89,37 +99,37 @@ class _TokenHost(HttpForwarder):
         client: SocketType,
         dialler: Dialler,
         relay: Relay,
-        broker: RefreshInterceptor,
-        line: Connection,
+        interceptor: RefreshInterceptor,
+        outbound: Outbound,
     ) -> None:
         super().__init__(client, dialler, relay)
-        self._broker = broker
-        self._unused: Connection | None = line
+        self._interceptor = interceptor
+        self._unused: Outbound | None = outbound
 
     async def _serve(self, request: h11.Request) -> None:
-        broker, client, body = self._broker, self._client, None
+        interceptor, client, body = self._interceptor, self._client, None
         if (request.method, request.target.decode("latin-1")) == (
             b"POST",
-            broker.renewal.rules.path,
+            interceptor.renewal.rules.path,
         ):
             body = await client.read_body(MAX_BODY)
-            if fields := refresh.vetted(body, broker.renewal):
-                status, answer, _ = await broker.refresh(request, fields)
+            if fields := refresh.vetted(body, interceptor.renewal):
+                status, answer, _ = await interceptor.refresh(request, fields)
                 body = json.dumps(answer).encode()
                 headers = [("Content-Type", "application/json"), ("Content-Length", str(len(body)))]
                 head = h11.Response(status_code=status, headers=headers)
                 await client.send(head, h11.Data(data=body), h11.EndOfMessage())
                 return
-        server, line = await self._connect(*broker.destination)
+        server, outbound = await self._connect(*interceptor.destination)
         onward = h11.Request(
             method=request.method, target=request.target, headers=forwarded(request)
         )
-        await self._pass_on(onward, server, line, body)
+        await self._pass_on(onward, server, outbound, body)
 
-    async def _new_line(self, name: str, port: int) -> Connection:
-        line, self._unused = self._unused, None
-        if line is None or line.socket.is_readable():
-            line = await self._dialler.dial(name, port, is_tunnel=True)
+    async def _new_connection(self, name: str, port: int) -> Outbound:
+        outbound, self._unused = self._unused, None
+        if outbound is None or outbound.socket.is_readable():
+            outbound = await self._dialler.dial(name, port, is_tunnel=True)
         # Its first owner closes the socket, which the TLS layer may outlive.
-        own = trio.socket.socket(fileno=line.socket.detach())
-        return line._replace(socket=await self._dialler.secured(own, name))
+        own = trio.socket.socket(fileno=outbound.socket.detach())
+        return outbound._replace(socket=await self._dialler.secured(own, name))

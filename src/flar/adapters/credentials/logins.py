@@ -48,7 +48,7 @@ class HostLogin:
         signal.signal(signal.SIGIO, signal.SIG_IGN)
         with open(self._path, "r+b") as file:
             for _ in range(_LEASE_TRIES):
-                with suppress(OSError):
+                with suppress(OSError):  # It is open elsewhere, or cannot be leased.
                     fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
                     break
                 time.sleep(0.01)

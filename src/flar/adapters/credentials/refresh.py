@@ -121,10 +121,10 @@ async def _post(job: Job, kind: bytes, body: bytes) -> tuple[int, bytes]:
     result: tuple[int, bytes] | Exception = TimeoutError(0, f"{rules.host} does not answer")
     async with trio.open_nursery() as tasks:
         tasks.cancel_scope.deadline = trio.current_time() + _ANSWER_SECONDS
-        dialler = Dialler(job.routes, ConnectionLog("", time.time), tasks)
+        dialler = Dialler(job.routes, ConnectionLog(time.time), tasks)
         try:
-            line = await dialler.dial(rules.host, rules.port, is_tunnel=True)
-            server = Peer(await dialler.secured(line.socket, rules.host), h11.CLIENT)
+            outbound = await dialler.dial(rules.host, rules.port, is_tunnel=True)
+            server = Peer(await dialler.secured(outbound.socket, rules.host), h11.CLIENT)
             await server.send(request, h11.Data(data=body), h11.EndOfMessage())
             result = (await server.final_answer()).status_code, await server.read_body(MAX_BODY)
         except (OSError, RefusedError) as error:

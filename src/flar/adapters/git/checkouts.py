@@ -28,7 +28,7 @@ def pointer_target(path: str, prefix: bytes = b"") -> str | None:
         raw = ROOT.read_or_none(path, MAX_POINTER)
     except RefusedFileError:
         return None  # git takes no such file for a pointer either.
-    if not raw or not raw.startswith(prefix):
+    if not raw or b"\0" in raw or not raw.startswith(prefix):
         return None
     return os.path.join(os.path.dirname(path), os.fsdecode(raw[len(prefix) :].rstrip(b"\r\n")))
 

@@ -90,12 +90,12 @@ class GitGuard:
             transcripts=transcripts,
             packages=tuple(folders) if gate else None,
         )
-        runs = f"{self._stores.of(None, workspace).path}/runs"
+        runs = f"{self._stores.of(None, workspace).path}/guard"
         return Surveyed(part, runs, journal, git, indexes)
 
     def collect(self, workspace: Workspace) -> list[Finding]:
         """The findings of runs that are over. One that was killed gets its last check now."""
-        runs, git = f"{self._stores.of(None, workspace).path}/runs", self._gits.of(workspace)
+        runs, git = f"{self._stores.of(None, workspace).path}/guard", self._gits.of(workspace)
         findings: list[Finding] = []
         for name, _ in ROOT.entries(runs):
             folder = f"{runs}/{name}"

@@ -1,4 +1,4 @@
-"""The two config files, and the user's approvals of a project's."""
+"""The two config files."""
 
 import json
 import re
@@ -6,7 +6,6 @@ from typing import Any
 
 from flar.adapters.linux.safefs import ROOT, TooLargeError, resolve_links
 from flar.adapters.parsing.validation import Validator
-from flar.adapters.state.store import FolderStores
 from flar.domain.documents import Document
 from flar.domain.errors import UsageError
 from flar.domain.paths import within
@@ -19,8 +18,8 @@ _PORTS = ("allow_ports", "publish")
 
 
 class JsonConfigs:
-    def __init__(self, host: Host, validator: Validator, stores: FolderStores) -> None:
-        self._host, self._validator, self._stores = host, validator, stores
+    def __init__(self, host: Host, validator: Validator) -> None:
+        self._host, self._validator = host, validator
 
     def user(self, base: str) -> Settings:
         """Relative paths start at `base`."""
@@ -36,27 +35,9 @@ class JsonConfigs:
         # What is hidden is the link's target. Taking the link away must not bring that back.
         return settings._replace(hide=tuple(resolve_links(each)[1] for each in settings.hide))
 
-    def is_approved(self, workspace: Workspace, widening: Settings) -> bool:
-        return self._stores.of(None, workspace).read("trust.json") == widening.canonical()
-
-    def approve(self, workspace: Workspace, widening: Settings) -> None:
-        self._stores.of(None, workspace).write("trust.json", widening.canonical())
-
-    def revoke(self, workspace: Workspace) -> None:
-        self._stores.of(None, workspace).write("trust.json", None)
-
-    def held(self, workspace: Workspace) -> Settings:
-        """The project's restrictions as they were when a run that may have edited them began."""
-        path = f"{self._stores.of(None, workspace).path}/held.json"
-        return self._read(path, path)
-
-    def hold(self, workspace: Workspace, restrictions: Settings) -> None:
-        content = restrictions.canonical() if restrictions.explicit else None
-        self._stores.of(None, workspace).write("held.json", content)
-
     def _read(self, path: str, real: str) -> Settings:
         try:
-            return self._validator.load(Settings, ROOT.read(real, MAX_CONFIG), _parse)
+            return self._validator.check(Settings, ROOT.read(real, MAX_CONFIG), _parse)
         except (FileNotFoundError, NotADirectoryError):
             return Settings()
         except TooLargeError:
@@ -80,7 +61,7 @@ def _parse(raw: bytes) -> Document:
     document = {} if is_blank else json.loads(raw, object_pairs_hook=_folded)
     if not isinstance(document, dict):
         raise ValueError("it must hold one JSON object")
-    return {key: value for key, value in document.items() if value not in (None, "")}
+    return {key: value for key, value in document.items() if value is not None}
 
 
 def _folded(pairs: list[tuple[str, Any]]) -> Document:
@@ -90,7 +71,8 @@ def _folded(pairs: list[tuple[str, Any]]) -> Document:
         if key in table:
             raise ValueError(f"the key {key!r} is given twice")
         if key in _WORDS and isinstance(value, str):
-            value = value.strip().lower()
+            # An empty `agent` is Go flar's way to ask for detection.
+            value = value.strip().lower() or (None if key == "agent" else "")
         elif key in _PORTS and isinstance(value, list):
             value = [_port(each) for each in value]
         table[key] = value

@@ -1,77 +1,91 @@
-"""The host's own files as parts of a plan: the system, tools, and what the user adds or hides."""
+"""The host's own files in a plan: the system, tools, and what the user adds or hides."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from flar.adapters.credentials.ca import ca_certificate_of
 from flar.adapters.git.client import Gits
 from flar.adapters.git.identity import git_identity
-from flar.adapters.host.caches import caches
 from flar.adapters.host.certificates import certificates
 from flar.adapters.host.requested import own_code, requested
 from flar.adapters.host.search_path import search_path
 from flar.adapters.host.system import show_system
-from flar.adapters.host.toolchains import ToolchainFinder, load_toolchains
+from flar.adapters.host.toolchains import ToolchainFinder
 from flar.adapters.host.view import View
 from flar.adapters.linux.safefs import ROOT, resolve_links
-from flar.adapters.parsing.validation import Validator
+from flar.adapters.state import writable as writable_folders
 from flar.domain.mounts import Layout, fresh, same
 from flar.domain.paths import from_home
-from flar.domain.plan import PlanFragment, network_environ
+from flar.domain.plan import PlanFragment, Step, network_environ
 from flar.domain.policy import Settings
 from flar.domain.ports import Profiles
+from flar.domain.run import Run
+from flar.domain.toolchains import Toolchains
 from flar.domain.workspace import Host, Workspace
 
 
 class HostMounts:
-    def __init__(self, host: Host, profiles: Profiles, gits: Gits, validator: Validator) -> None:
-        self._known = load_toolchains(host, validator)
+    def __init__(self, host: Host, profiles: Profiles, gits: Gits, toolchains: Toolchains) -> None:
+        self._known = toolchains
         self._host, self._profiles, self._gits = host, profiles, gits
 
     def private_folders(self) -> Mapping[str, str]:
         private = self._profiles.private
-        return {path: owner for path, owner in private.items() if ROOT.kind(path) == "dir"}
+        return {path: owner for path, owner in private.items() if _is_reachable_folder(path)}
 
-    def parts(
-        self, workspace: Workspace, policy: Settings, others: Sequence[PlanFragment]
-    ) -> list[PlanFragment]:
-        """`others` are the parts made so far: PATH keeps only what some part makes visible."""
-        host = self._host
+    def plan(self, run: Run, others: Sequence[PlanFragment]) -> list[PlanFragment]:
+        """`others` are the fragments made so far: PATH keeps only what is visible inside."""
+        host, workspace, policy = self._host, run.workspace, run.policy
         view = View(host, workspace, self._profiles.private)
         files = show_system(view, host)
         tools = ToolchainFinder(self._known, view, host, workspace)
         tools.show()
-        parts = [self._authorities(view, workspace, policy, others)]
-        parts.append(git_identity(self._gits.of(workspace), view, host, workspace))
+        fragments = [self._ca_certificates(view, workspace, policy, others)]
+        fragments.append(git_identity(self._gits.of(workspace), view, host, workspace))
         view.lead_to(host.environ.get("HOME", host.home), "leads to home")
         view.lead_to(workspace.spelled, "leads to the project")
         restrictions = requested(view, host, self._profiles.private, workspace, policy)
         restrictions += own_code(workspace, policy)
-        layout = Layout((*(mount for part in others for mount in part.mounts), *view.mounts))
+        layout = Layout(
+            (*(mount for fragment in others for mount in fragment.mounts), *view.mounts)
+        )
         layout.add(fresh("tmpfs", host.home, ""))
         layout.add(same("rw", workspace.root, ""))
         variables = search_path(view, layout, host, self._known.variables)
-        parts.append(tools.part(layout))
+        fragments.append(tools.fragment(layout))
         mounts = tuple(view.mounts)
         own = PlanFragment(
             mounts, tuple(restrictions), variables=tuple(variables), files=tuple(files)
         )
-        return [own, *parts]
+        return [own._replace(steps=self._remember_writable(run)), *fragments]
+
+    def _remember_writable(self, run: Run) -> tuple[Step, ...]:
+        folders = (run.workspace.root, *(resolve_links(path)[1] for path in run.policy.rw))
+        new = [each for each in folders if not writable_folders.is_remembered(self._host, each)]
+        remember = partial(writable_folders.remember, self._host, new)
+        return (Step("note which folders are writable inside", remember),) if new else ()
 
     def prefetch(self, workspace: Workspace) -> None:
         self._gits.of(workspace).prefetch()
 
-    def caches(self, folder: str, offline: bool) -> PlanFragment:
-        return caches(self._known.caches, self._host.home, folder, offline)
-
-    def _authorities(
+    def _ca_certificates(
         self, view: View, workspace: Workspace, policy: Settings, others: Sequence[PlanFragment]
     ) -> PlanFragment:
         environ = network_environ(self._host, others)
         if bundle := dict(self._gits.of(workspace).user_config.entries).get("http.sslcainfo"):
             environ.setdefault("GIT_SSL_CAINFO", from_home(bundle, self._host.home))
-        names = [name for part in others for name in part.authority_variables]
+        names = [name for fragment in others for name in fragment.authority_variables]
         own = b"".join(
-            ca_certificate_of(part.renewal.certificate) for part in others if part.renewal
+            ca_certificate_of(fragment.renewal.certificate)
+            for fragment in others
+            if fragment.renewal
         )
         writable = [workspace.root, *(resolve_links(path)[1] for path in policy.rw)]
         return certificates(view, self._host, environ, names, own, writable)
+
+
+def _is_reachable_folder(path: str) -> bool:
+    try:
+        return ROOT.kind(path) == "dir"
+    except PermissionError:
+        return False  # Another user's folder is in the way, for the sandbox too.

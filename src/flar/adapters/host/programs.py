@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 
 from flar.adapters.linux.safefs import resolve_links
-from flar.adapters.state.store import PROJECTS, FolderStore
-from flar.domain.paths import parents, within
+from flar.adapters.state.writable import was_ever_writable
+from flar.domain.paths import within
 from flar.domain.workspace import Host, Workspace
 
 
@@ -21,9 +21,9 @@ def candidates(name: str, host: Host, workspace: Workspace) -> Iterator[tuple[st
 
 
 def for_the_host(name: str, host: Host, workspace: Workspace) -> str | None:
-    """A program that flar runs outside the sandbox: not from any folder that was ever a project."""
+    """A program that flar runs outside the sandbox: from no folder that a sandbox could write."""
     for _, steps in candidates(name, host, workspace):
-        if not _was_ever_open(steps, host):
+        if not was_ever_writable(host, steps):
             return steps[-1]
     return None
 
@@ -33,12 +33,7 @@ def trusted_path(host: Host, workspace: Workspace) -> str:
     kept = []
     for folder in host.environ.get("PATH", os.defpath).split(":"):
         links, real = resolve_links(folder)
-        steps = [*(link for link, _ in links), f"{real}/."]
-        if os.path.isabs(folder) and not _was_ever_open(steps, host):
+        steps = [*(link for link, _ in links), real]
+        if os.path.isabs(folder) and not was_ever_writable(host, steps):
             kept += [] if any(within(step, workspace.root) for step in steps) else [folder]
     return ":".join(kept) or os.defpath
-
-
-def _was_ever_open(paths: list[str], host: Host) -> bool:
-    folders = {folder for path in paths for folder in parents(path)}
-    return any(os.path.exists(FolderStore(host.state_dir, PROJECTS, each).path) for each in folders)

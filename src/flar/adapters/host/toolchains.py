@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from flar.adapters.host.search_path import linked_programs
 from flar.adapters.host.view import View, expand
-from flar.adapters.linux.safefs import ROOT, resolve_links
+from flar.adapters.linux.safefs import ROOT, RefusedFileError, resolve_links
 from flar.adapters.parsing import formats
 from flar.adapters.parsing.validation import Validator
 from flar.domain import environment, homefiles
@@ -61,7 +61,7 @@ class ToolchainFinder:
                 self._view.show(prefix, "a toolchain on PATH")
             self._token_files += [f"{prefix}/{name}" for name in self._known.token_files]
 
-    def part(self, layout: Layout) -> PlanFragment:
+    def fragment(self, layout: Layout) -> PlanFragment:
         """Call when all that will be visible is in `layout`."""
         notices = [
             f"{file} names an environment that may be another project's. "
@@ -138,7 +138,7 @@ class ToolchainFinder:
     def _asked_for(self, manager: Manager) -> list[str]:
         if not manager.choice_file:
             return []
-        choice = ROOT.read_or_none(f"{self._workspace.root}/{manager.choice_file}", 4096)
+        choice = _project_file(f"{self._workspace.root}/{manager.choice_file}", 4096)
         return [name.rpartition("/")[2] for name in os.fsdecode(choice or b"").split()]
 
     def _copy_settings(self, manager: Manager, home: str, why: str) -> None:
@@ -170,9 +170,17 @@ class ToolchainFinder:
         return any(map(os.path.exists, found)) and not is_in_project
 
 
+def _project_file(path: str, limit: int) -> bytes | None:
+    """A file that can only ask for more to be shown, so one that flar refuses asks for nothing."""
+    try:
+        return ROOT.read_or_none(path, limit)
+    except (RefusedFileError, PermissionError):
+        return None
+
+
 def _base_python(virtualenv: str) -> str | None:
     """As the virtualenv spells it. A sandbox may have written that."""
-    settings = ROOT.read_or_none(f"{virtualenv}/pyvenv.cfg", 64 * 1024)
+    settings = _project_file(f"{virtualenv}/pyvenv.cfg", 64 * 1024)
     if settings is None:
         return None
     for name in ("python", "python3"):

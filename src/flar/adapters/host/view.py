@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 
-from flar.adapters.linux.safefs import ROOT, resolve_links
+from flar.adapters.linux.safefs import ABSENT, ROOT, NotRegularError, resolve_links
 from flar.domain.documents import matches
 from flar.domain.mounts import Mount, same
 from flar.domain.paths import within
@@ -20,7 +20,7 @@ def expand(pattern: str, base: str, home: str) -> list[str]:
     if not os.path.isdir(f"{base}/{pattern.partition('*')[0].rpartition('/')[0]}"):
         return []
     if "/" not in pattern:
-        with suppress(OSError):
+        with suppress(*ABSENT, PermissionError):  # What flar cannot list, it could not show.
             names = (name for name in os.listdir(base or "/") if not name.startswith("."))
             return [f"{base}/{name}" for name in sorted(names) if matches(name, pattern)]
     import glob
@@ -50,7 +50,12 @@ class View:
     def read(self, path: str, limit: int) -> bytes | None:
         """A file of the user's, for a copy. Not one that a link in the project has chosen."""
         links, real = resolve_links(path)
-        return None if self._workspace.chooses(links, real) else ROOT.read_or_none(real, limit)
+        if self._workspace.chooses(links, real):
+            return None
+        try:
+            return ROOT.read_or_none(real, limit)
+        except (NotRegularError, PermissionError):
+            return None  # Such as /dev/null. The tool on the host gets nothing from it either.
 
     def lead_to(self, path: str, why: str) -> str:
         """Recreate only the links on the way to `path`."""

@@ -22,6 +22,9 @@ class HostWorkspaces:
         checkout = checkout_at(real)
         return Workspace(real, real, spelled, checkout.main if checkout else real)
 
+    def exists(self, path: str) -> bool:
+        return os.path.exists(path)
+
     def whole_repository(self, workspace: Workspace) -> Workspace:
         checkout = enclosing_checkout(workspace.root)
         if checkout is None:

@@ -21,7 +21,7 @@ class Inotify:
         """False once the user's instances or watches have run out. Then only polling helps."""
         try:
             self.fd = libc.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
-        except OSError:
+        except OSError:  # `is_complete` tells the caller to poll.
             self.fd, self.is_complete = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC), False
 
     def add(self, handle: int, mask: int) -> int:
@@ -29,7 +29,7 @@ class Inotify:
         try:
             path = by_descriptor(handle).encode()
             return libc.call("inotify_add_watch", self.fd, path, mask | IN_MASK_ADD)
-        except OSError:
+        except OSError:  # `is_complete` tells the caller to poll.
             self.is_complete = False
             return -1
 

@@ -3,10 +3,11 @@
 import ctypes
 import os
 import struct
+from collections.abc import Iterable
 from contextlib import suppress
 
 SYS_PIDFD_SEND_SIGNAL, SYS_PIDFD_OPEN, SYS_OPENAT2 = 424, 434, 437
-RESOLVE_NO_SYMLINKS, MFD_CLOEXEC = 4, 1
+RESOLVE_NO_SYMLINKS, MFD_CLOEXEC, PR_SET_NAME = 4, 1, 15
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
 
@@ -41,3 +42,12 @@ def open_without_links(folder: int, path: bytes, flags: int) -> int:
     how = struct.pack("QQQ", flags, 0, RESOLVE_NO_SYMLINKS)
     fd: int = _LIBC.syscall(SYS_OPENAT2, folder, path, how, ctypes.c_size_t(len(how)))
     return fd if fd >= 0 else -ctypes.get_errno()
+
+
+def signalfd(numbers: Iterable[int]) -> int:
+    mask = struct.pack("Q120x", sum(1 << (number - 1) for number in numbers))
+    return call("signalfd", -1, mask, os.O_CLOEXEC)
+
+
+def set_process_name(name: str) -> None:
+    call("prctl", PR_SET_NAME, name.encode(), 0, 0, 0)

@@ -39,7 +39,7 @@ class RefusedError(Exception):
     """The policy forbids the connection."""
 
 
-class Connection(NamedTuple):
+class Outbound(NamedTuple):
     socket: SocketType
     entry: Entry
     gateway: Gateway | None = None
@@ -58,7 +58,7 @@ class Dialler:
         )
         self._silent: set[str] = set()
 
-    async def dial(self, name: str, port: int, is_tunnel: bool) -> Connection:
+    async def dial(self, name: str, port: int, is_tunnel: bool) -> Outbound:
         """Raises RefusedError, or OSError if the host cannot be reached."""
         gateway = self._routes.upstream.gateway(name, port, is_tunnel)
         self._check(name, port, self._egress.name_refusal(name, port))
@@ -72,7 +72,7 @@ class Dialler:
             raise
         reason = self._egress.permission(name, port) + (", by your proxy" if gateway else "")
         entry = self._connections.note(name, port, "allowed", reason)
-        return Connection(connection, entry, None if is_tunnel else gateway, early)
+        return Outbound(connection, entry, None if is_tunnel else gateway, early)
 
     async def secured(self, connection: SocketType, name: str) -> SocketType:
         return await tls.unwrapped(connection, self._trust, name, self._tasks)

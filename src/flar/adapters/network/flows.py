@@ -30,7 +30,7 @@ class Pipes:
 
     def take(self) -> Pipe | None:
         if not self._idle and self._count < _MAX_PIPES:
-            with suppress(OSError):
+            with suppress(OSError):  # Out of descriptors or pipe pages: the flow copies.
                 self._idle.append(os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC))
                 self._count += 1
                 fcntl.fcntl(self._idle[-1][1], fcntl.F_SETPIPE_SZ, _PIPE_SIZE)

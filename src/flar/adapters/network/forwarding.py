@@ -30,14 +30,14 @@ class Forward(NamedTuple):
     relay: Relay
     connections: ConnectionLog
     tasks: trio.Nursery
-    waiting: set[int]
+    waiting: set[object]
     """The clients whose service has yet to answer."""
 
-    def admit(self, client: int, tried: int = 0) -> None:
+    def accept(self, client: int, tried: int = 0) -> None:
         for number, (family, address) in enumerate(_LOOPBACK[tried:], tried + 1):
             try:
                 service = self.new_socket(family)
-            except OSError:
+            except OSError:  # This address family is switched off, or descriptors are out.
                 continue
             tune(service, is_local=True)
             # On loopback the handshake is nearly always over by the second call.
@@ -63,7 +63,7 @@ class Forward(NamedTuple):
         self.waiting.remove(client)
         if limit.cancelled_caught or service.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             service.close()
-            self.admit(client, tried)
+            self.accept(client, tried)
         else:
             self._join(client, service)
 

@@ -10,7 +10,7 @@ import h11
 import trio
 from trio.socket import SocketType
 
-from flar.adapters.network.dialling import Connection, Dialler, RefusedError
+from flar.adapters.network.dialling import Dialler, Outbound, RefusedError
 from flar.adapters.network.http_headers import forwarded
 from flar.adapters.network.peer import Peer
 from flar.adapters.network.relay import Relay
@@ -29,7 +29,7 @@ class HttpForwarder(ABC):
     def __init__(self, client: SocketType, dialler: Dialler, relay: Relay) -> None:
         self._client = Peer(client, h11.SERVER)
         self._dialler, self._relay = dialler, relay
-        self._open: tuple[Peer, Connection] | None = None
+        self._open: tuple[Peer, Outbound] | None = None
         self._destination = ("", 0)
 
     async def run(self) -> None:
@@ -55,16 +55,16 @@ class HttpForwarder(ABC):
     async def _serve(self, request: h11.Request) -> None: ...
 
     @abstractmethod
-    async def _new_line(self, name: str, port: int) -> Connection: ...
+    async def _new_connection(self, name: str, port: int) -> Outbound: ...
 
-    async def _connect(self, name: str, port: int) -> tuple[Peer, Connection]:
+    async def _connect(self, name: str, port: int) -> tuple[Peer, Outbound]:
         """An open connection is reused only for the very destination that it was checked for."""
         is_same = self._destination == (name, port)
         if not (self._open and is_same and not self._open[0].socket.is_readable()):
             self._drop_server()
             with answering_for(name, port):
-                line = await self._new_line(name, port)
-            self._open = Peer(line.socket, h11.CLIENT, line.entry), line
+                outbound = await self._new_connection(name, port)
+            self._open = Peer(outbound.socket, h11.CLIENT, outbound.entry), outbound
             self._destination = (name, port)
         return self._open
 
@@ -74,15 +74,15 @@ class HttpForwarder(ABC):
             self._open = None
 
     async def _pass_on(
-        self, request: h11.Request, server: Peer, line: Connection, body: bytes | None = None
+        self, request: h11.Request, server: Peer, outbound: Outbound, body: bytes | None = None
     ) -> None:
         """`body` is given if it has been read already."""
         client = self._client
-        rest = await self._exchange(request, server, line, body)
+        rest = await self._exchange(request, server, outbound, body)
         if rest is not None:
-            await self._hand_over(line, server.http.trailing_data[0][:rest], rest)
+            await self._hand_over(outbound, server.http.trailing_data[0][:rest], rest)
         elif client.http.our_state is h11.SWITCHED_PROTOCOL:
-            await self._hand_over(line, server.http.trailing_data[0])
+            await self._hand_over(outbound, server.http.trailing_data[0])
         elif client.http.their_state is h11.SEND_BODY:
             await _linger(client.socket)
         if server.is_reusable and not server.http.trailing_data[0]:
@@ -91,18 +91,20 @@ class HttpForwarder(ABC):
             self._drop_server()
 
     async def _hand_over(
-        self, line: Connection, received: bytes, length: int | None = None
+        self, outbound: Outbound, received: bytes, length: int | None = None
     ) -> None:
         """From here on the bytes are only relayed: all, or an answer's body of this length."""
         client = self._client
         await client.send_raw(received)
         if length is None and client.http.trailing_data[0]:
-            await Peer(line.socket, h11.CLIENT, line.entry).send_raw(client.http.trailing_data[0])
+            await Peer(outbound.socket, h11.CLIENT, outbound.entry).send_raw(
+                client.http.trailing_data[0]
+            )
         only = None if length is None else length - len(received)
-        self._relay.join(client.socket.detach(), line.socket.detach(), line.entry, only)
+        self._relay.join(client.socket.detach(), outbound.socket.detach(), outbound.entry, only)
 
     async def _exchange(
-        self, request: h11.Request, server: Peer, line: Connection, body: bytes | None
+        self, request: h11.Request, server: Peer, outbound: Outbound, body: bytes | None
     ) -> int | None:
         """The body goes up while the answer comes down: servers may answer early, or with 100.
 
@@ -125,7 +127,7 @@ class HttpForwarder(ABC):
                 nursery.cancel_scope.cancel()
             except OSError:
                 # The server stopped reading and its answer is on the way, or the client left.
-                with suppress(OSError):
+                with suppress(OSError):  # The server has closed it already.
                     server.socket.shutdown(socket.SHUT_WR)
 
         async with trio.open_nursery() as nursery:
@@ -133,7 +135,7 @@ class HttpForwarder(ABC):
                 # The head goes first: h11 cannot judge an answer to a request that it has not seen.
                 await server.send(request)
                 nursery.start_soon(upload)
-                rest = await self._download(server, line, request.method)
+                rest = await self._download(server, outbound, request.method)
             except AnswerError as error:
                 failure = error
             except (h11.ProtocolError, OSError):
@@ -143,11 +145,11 @@ class HttpForwarder(ABC):
             raise failure
         return rest
 
-    async def _download(self, server: Peer, line: Connection, method: bytes) -> int | None:
+    async def _download(self, server: Peer, outbound: Outbound, method: bytes) -> int | None:
         while isinstance(head := await server.next(), h11.InformationalResponse | h11.Response):
             status, headers = head.status_code, forwarded(head)
-            if line.gateway:
-                _check_gateways_answer(head, bool(line.gateway.authorization))
+            if outbound.gateway:
+                _check_gateways_answer(head, bool(outbound.gateway.authorization))
             length = next((int(v) for k, v in headers if k.lower() == b"content-length"), 0)
             is_large = length in _LARGE_BODY and method == b"GET" and status in (200, 206)
             headers += [(b"Connection", b"close")] if is_large else []
@@ -204,7 +206,7 @@ def _phrase(status: int) -> str:
 
 async def _linger(client: SocketType) -> None:
     """Closing with unread bytes sends a reset, which can destroy the answer on its way."""
-    with trio.move_on_after(_LINGER_SECONDS), suppress(OSError):
+    with trio.move_on_after(_LINGER_SECONDS), suppress(OSError):  # The client has left.
         client.shutdown(socket.SHUT_WR)
         while await client.recv(1 << 16):
             pass

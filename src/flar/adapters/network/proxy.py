@@ -6,7 +6,7 @@ from typing import Protocol
 import h11
 from trio.socket import SocketType
 
-from flar.adapters.network.dialling import Connection, Dialler, credentials
+from flar.adapters.network.dialling import Dialler, Outbound, credentials
 from flar.adapters.network.http_forwarder import AnswerError, HttpForwarder, answering_for
 from flar.adapters.network.http_headers import authority, forwarded, target_of
 from flar.adapters.network.relay import Relay
@@ -17,7 +17,7 @@ class Interceptor(Protocol):
 
     destination: tuple[str, int]
 
-    async def serve(self, client: SocketType, line: Connection) -> None: ...
+    async def serve(self, client: SocketType, outbound: Outbound) -> None: ...
 
 
 class Proxy(HttpForwarder):
@@ -46,29 +46,29 @@ class Proxy(HttpForwarder):
         if request.method == b"CONNECT":
             await self._tunnel(name, port)
             return
-        server, line = await self._connect(name, port)
+        server, outbound = await self._connect(name, port)
         headers = forwarded(request, drop=b"host")
-        if line.gateway:
+        if outbound.gateway:
             if request.method.upper() == b"TRACE":
                 raise AnswerError(405, "flar sends no TRACE to your proxy")
             # That proxy must read the very host that was checked, however the client spelled it.
             host = authority(name, port).removesuffix(":80").encode()
-            path, headers = b"http://" + host + path, headers + credentials(line.gateway)
+            path, headers = b"http://" + host + path, headers + credentials(outbound.gateway)
         headers.insert(0, (b"Host", host))
         await self._pass_on(
-            h11.Request(method=request.method, target=path, headers=headers), server, line
+            h11.Request(method=request.method, target=path, headers=headers), server, outbound
         )
 
-    async def _new_line(self, name: str, port: int) -> Connection:
+    async def _new_connection(self, name: str, port: int) -> Outbound:
         return await self._dialler.dial(name, port, is_tunnel=False)
 
     async def _tunnel(self, name: str, port: int) -> None:
         self._drop_server()
         with answering_for(name, port):
-            line = await self._dialler.dial(name, port, is_tunnel=True)
-        with line.socket:
+            outbound = await self._dialler.dial(name, port, is_tunnel=True)
+        with outbound.socket:
             await self._client.send_raw(b"HTTP/1.1 200 OK\r\n\r\n")
             if self._interceptor and self._interceptor.destination == (name, port):
-                await self._interceptor.serve(self._client.socket, line)
+                await self._interceptor.serve(self._client.socket, outbound)
             else:
-                await self._hand_over(line, line.early)
+                await self._hand_over(outbound, outbound.early)

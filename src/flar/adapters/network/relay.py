@@ -32,21 +32,21 @@ _SPIN_SECONDS = 0.0001
 class Relay:
     def __init__(self) -> None:
         self._epoll, self._pipes = select.epoll(), Pipes()
-        self._doors: dict[int, Callable[[int], None]] = {}
+        self._listeners: dict[int, Callable[[int], None]] = {}
         self._ends: dict[int, tuple[Flow, Flow]] = {}
         """By descriptor: the flow from it, and the flow into it."""
-        self._calls: dict[Flow, tuple[Flow, Entry]] = {}
+        self._pairs: dict[Flow, tuple[Flow, Entry]] = {}
         """By the flow out of the sandbox: the flow back, and where both are counted."""
         self._unfinished: set[Flow] = set()
         self._spare = os.dup(self._epoll.fileno())
 
     def __len__(self) -> int:
-        return len(self._calls)
+        return len(self._pairs)
 
-    def listen(self, listener: socket.socket, admit: Callable[[int], None]) -> None:
-        """`admit` takes over each accepted descriptor."""
+    def listen(self, listener: socket.socket, accept: Callable[[int], None]) -> None:
+        """`accept` takes over each accepted descriptor."""
         listener.setblocking(False)
-        self._doors[listener.fileno()] = admit
+        self._listeners[listener.fileno()] = accept
         self._epoll.register(listener, select.EPOLLIN)
 
     def join(self, inner: int, outer: int, entry: Entry, only: int | None = None) -> None:
@@ -57,16 +57,16 @@ class Relay:
         outward = Flow(inner, outer, self._pipes, sys.maxsize if only is None else 0)
         inward = Flow(outer, inner, self._pipes, only or sys.maxsize)
         self._ends[inner], self._ends[outer] = (outward, inward), (inward, outward)
-        self._calls[outward] = (inward, entry)
+        self._pairs[outward] = (inward, entry)
         self._epoll.register(inner, _EDGES)
         self._epoll.register(outer, _EDGES)
 
     @property
     def has_bytes_to_deliver(self) -> bool:
-        return not all(outward.is_over for outward in self._calls)
+        return not all(outward.is_over for outward in self._pairs)
 
     def count(self) -> None:
-        for outward, (inward, entry) in self._calls.items():
+        for outward, (inward, entry) in self._pairs.items():
             entry.add(outward.count, inward.count)
             outward.count = inward.count = 0
 
@@ -97,7 +97,7 @@ class Relay:
                         self._pump(away)
                     if mask & _WRITE and towards.held:
                         self._pump(towards)
-                elif fd in self._doors:
+                elif fd in self._listeners:
                     self._accept(fd)
             if not is_busy:
                 os.sched_yield()
@@ -123,8 +123,8 @@ class Relay:
             return
         back.is_over = True
         back.release()
-        outward = flow if flow in self._calls else back
-        inward, entry = self._calls.pop(outward)
+        outward = flow if flow in self._pairs else back
+        inward, entry = self._pairs.pop(outward)
         entry.add(outward.count, inward.count)
         for fd in (flow.source, flow.sink):
             del self._ends[fd]
@@ -140,13 +140,13 @@ class Relay:
                 if error.errno == errno.EMFILE:
                     self._shed(listener)
                 return
-            self._doors[listener](fd)
+            self._listeners[listener](fd)
 
     def _shed(self, listener: int) -> None:
         """Out of descriptors. A spare one lets a client be refused instead of left waiting."""
-        with suppress(OSError):
+        with suppress(OSError):  # There is no spare, or the client has left.
             os.close(self._spare)
             os.close(libc.call("accept4", listener, None, None, _ACCEPTED))
         self._spare = -1
-        with suppress(OSError):
+        with suppress(OSError):  # Another connection has taken the free descriptor.
             self._spare = os.dup(self._epoll.fileno())

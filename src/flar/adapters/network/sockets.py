@@ -12,7 +12,7 @@ AnySocket = SocketType | socket.SocketType
 
 def reset(connection: AnySocket) -> None:
     """Make the close an error, so that a cut download does not look complete."""
-    with suppress(OSError):
+    with suppress(OSError):  # It is closed already.
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 

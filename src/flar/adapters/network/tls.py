@@ -23,7 +23,7 @@ def verifying(authorities: Iterable[bytes]) -> ssl.SSLContext:
     for path in islice(filter(os.path.exists, SYSTEM_BUNDLES), 1):
         context.load_verify_locations(path)
     for bundle in authorities:
-        with suppress(ssl.SSLError), _as_file(bundle) as path:
+        with suppress(ssl.SSLError), _as_file(bundle) as path:  # A broken bundle only trusts less.
             context.load_verify_locations(path)
     return context
 

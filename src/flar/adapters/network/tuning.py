@@ -18,5 +18,5 @@ def tune(connection: Tunable, is_local: bool) -> None:
     if not is_local:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         return
-    with suppress(OSError):
+    with suppress(OSError):  # The administrator may have forbidden it. It is only faster.
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, UNPACED)

@@ -1,7 +1,7 @@
 """Turns what comes from outside into the domain's records, by way of pydantic.
 
 Importing pydantic takes as long as the rest of a launch. So a document that has passed is noted
-under the digest of its bytes, and the same bytes are not validated, or parsed as TOML, again.
+under the digest of its bytes, and the same bytes are not validated again.
 """
 
 import hashlib
@@ -14,7 +14,7 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 from flar import __version__
-from flar.adapters.linux.safefs import Tree
+from flar.adapters.linux.safefs import ROOT
 from flar.domain.documents import Document
 from flar.domain.workspace import CACHE
 
@@ -46,7 +46,7 @@ def validate(shape: type[T], text: str | bytes) -> T:
 def load_record(shape: type[T], raw: bytes) -> T:
     """One of flar's stored records. File names in it need not be UTF-8, which pydantic demands."""
     validate(shape, re.sub(rb"\\ud[89a-f]", rb"\\u00", raw))
-    record: T = _build(shape, json.loads(raw))
+    record: T = build(shape, json.loads(raw))
     return record
 
 
@@ -66,35 +66,52 @@ class Validator:
     def load(
         self, shape: type[T], raw: bytes, parse: Callable[[bytes], Document], trusted: bool = False
     ) -> T:
-        """`trusted` is for files of the package itself, which its tests validate."""
-        digest = hashlib.sha256(f"{__version__} {shape.__name__} ".encode() + raw).hexdigest()
-        note = f"{CACHE}/validated/{digest}"
-        with suppress(OSError, ValueError), open(f"{self._state_dir}/{note}", "rb") as file:
-            known: T = _build(shape, json.load(file))
+        """For TOML, which is slow to parse too, so the note holds the parsed document.
+
+        `trusted` is for files of the package itself, which its tests validate.
+        """
+        note = self._note(shape, raw)
+        with suppress(OSError, ValueError), open(note, "rb") as file:  # It is only a cache.
+            known: T = build(shape, json.load(file))
             return known
         document = parse(raw)
         text = json.dumps(document, default=str).encode()
-        record: T = _build(shape, document) if trusted else validate(shape, text)
-        if self._remember:
-            with suppress(OSError):
-                os.makedirs(self._state_dir, 0o700, exist_ok=True)
-                with Tree.at(self._state_dir) as state:
-                    state.write(note, text)
+        record: T = build(shape, document) if trusted else validate(shape, text)
+        self._write(note, text)
         return record
 
+    def check(self, shape: type[T], raw: bytes, parse: Callable[[bytes], Document]) -> T:
+        """For a file that may hold secrets. Its note is empty."""
+        note, document = self._note(shape, raw), parse(raw)
+        if not os.path.exists(note):
+            validate(shape, json.dumps(document).encode())
+            self._write(note, b"")
+        record: T = build(shape, document)
+        return record
 
-def _build(shape: Any, data: Any) -> Any:
+    def _note(self, shape: type, raw: bytes) -> str:
+        digest = hashlib.sha256(f"{__version__} {shape.__name__} ".encode() + raw).hexdigest()
+        return f"{self._state_dir}/{CACHE}/valid/{digest}"
+
+    def _write(self, note: str, content: bytes) -> None:
+        if self._remember:
+            with suppress(OSError):  # Without the note, the next launch validates again.
+                os.makedirs(self._state_dir, 0o700, exist_ok=True)
+                ROOT.write(note, content)
+
+
+def build(shape: Any, data: Any) -> Any:
     """The record for data that is known to have its shape."""
     if not isinstance(data, (list, dict)):
         return data
     if fields := getattr(shape, "_fields", None):
         items = data.items() if isinstance(data, dict) else zip(fields, data, strict=False)
-        return shape(**{key: _build(shape.__annotations__[key], item) for key, item in items})
+        return shape(**{key: build(shape.__annotations__[key], item) for key, item in items})
     inner = getattr(shape, "__args__", (Any, Any))
     if type(None) in inner:
-        return _build(inner[0], data)
+        return build(inner[0], data)
     if isinstance(data, dict):
-        return {key: _build(inner[1], item) for key, item in data.items()}
+        return {key: build(inner[1], item) for key, item in data.items()}
     if shape is Any or inner[0] is str:
         return data if shape is Any else tuple(data)
-    return tuple(_build(inner[0], item) for item in data)
+    return tuple(build(inner[0], item) for item in data)

@@ -1,30 +1,29 @@
-"""Keeps the connection log of a project's last run."""
+"""A run's connection log, beside its record."""
 
 import json
-from contextlib import suppress
 
+from flar.adapters.linux.safefs import ROOT
 from flar.adapters.parsing.validation import load_record
-from flar.adapters.state.store import FolderStores
+from flar.adapters.state.record import findings_of
 from flar.domain.connections import RunLog
 from flar.domain.errors import FlarError
-from flar.domain.workspace import Workspace
+from flar.domain.run import Finding, Run
 
-_NAME = "connections.json"
+CONNECTIONS = "connections.json"
+_MAX_LOG = 64 << 20
 
 
 class StoredLogs:
-    def __init__(self, stores: FolderStores) -> None:
-        self._stores = stores
+    def save(self, run: Run, log: RunLog) -> None:
+        ROOT.write(f"{run.folder}/{CONNECTIONS}", json.dumps(log).encode())
 
-    def keep(self, workspace: Workspace, log: RunLog) -> None:
-        # A full disk costs the log, not the run.
-        with suppress(OSError):
-            self._stores.of(None, workspace).write(_NAME, json.dumps(log).encode())
-
-    def last(self, workspace: Workspace) -> RunLog | None:
-        store = self._stores.of(None, workspace)
-        raw = store.read(_NAME) if store.exists() else None
+    def connections(self, run: Run) -> RunLog:
+        path = f"{run.folder}/{CONNECTIONS}"
+        raw = ROOT.read_or_none(path, _MAX_LOG)
         try:
-            return None if raw is None else load_record(RunLog, raw)
+            return RunLog() if raw is None else load_record(RunLog, raw)
         except ValueError:
-            raise FlarError(f"{store.path}/{_NAME} is damaged. The next run replaces it.") from None
+            raise FlarError(f"{path} is damaged. Delete it, or choose another --run.") from None
+
+    def findings(self, run: Run) -> list[Finding]:
+        return findings_of(run)

@@ -6,17 +6,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from flar.adapters.linux.safefs import ROOT
+from flar.adapters.linux.safefs import ROOT, RefusedFileError
 from flar.adapters.parsing.validation import load_record, plain
 from flar.domain.agent import Profile
-from flar.domain.errors import FlarError, SandboxError
+from flar.domain.errors import FlarError, LiveRunError, SandboxError
 from flar.domain.history import SeedRecord
 from flar.domain.seeding import State
 from flar.domain.workspace import Host, Workspace
 
-FORMAT = b"1\n"
+FORMAT = 2
 PROJECTS = "projects"
-"""The owner of a project's own store: trust, the guard's journals, caches, the log."""
+"""The owner of a project's own store: trust, run records, caches."""
 RECORD, COVERS = "record.json", "covers"
 _MAX_RECORD = 256 << 20
 
@@ -32,11 +32,24 @@ class FolderStore:
         self._state_dir = state_dir
         self._lock = -1
 
-    def exists(self) -> bool:
+    def format(self) -> int | None:
+        """None if there is no store. Only a project's own store differs between formats 1 and 2."""
         found = ROOT.read_or_none(f"{self.path}/format", 64)
-        if found not in (None, FORMAT):
+        if found is None:
+            return None
+        if not found.strip().isdigit():
+            raise SandboxError(
+                f"{self.path}/format is damaged. If no newer flar made it, write 1 there."
+            )
+        if int(found) > FORMAT:
             raise SandboxError(f"{self.path} was written by a newer flar. Upgrade flar.")
-        return found is not None
+        return int(found)
+
+    def write_format(self) -> None:
+        ROOT.write(f"{self.path}/format", b"%d\n" % FORMAT)
+
+    def exists(self) -> bool:
+        return self.format() is not None
 
     def state(self) -> State:
         return "seeded" if self.exists() and os.path.isdir(self.fork) else "unseeded"
@@ -116,16 +129,21 @@ class FolderStore:
 
     def erase(self) -> None:
         """The store vanishes by one rename; what a kill leaves goes with the next erase."""
-        trash = f"{self._state_dir}/{self.owner}/.trash"
-        ROOT.move(self.path, ROOT, f"{trash}/{os.urandom(8).hex()}")
-        with suppress(FileNotFoundError):
-            ROOT.remove(trash)
+        folder = os.path.dirname(self.path)
+        # A rename within one folder needs no room on the disk.
+        ROOT.move(self.path, ROOT, f"{folder}/.trash{os.urandom(4).hex()}")
+        for trash in list(ROOT.glob(".trash*", folder)):
+            with suppress(FileNotFoundError):  # Another `forget` is deleting it too.
+                ROOT.remove(trash)
+
+    def erase_caches(self) -> None:
+        ROOT.remove(self.caches)
 
     def _create(self) -> None:
         if not self.exists():
             try:
                 ROOT.write(f"{self.path}/project", os.fsencode(self.project))
-                ROOT.write(f"{self.path}/format", FORMAT)
+                self.write_format()
                 os.chmod(self._state_dir, 0o700)
             except OSError as error:
                 raise SandboxError(
@@ -137,17 +155,19 @@ class FolderStore:
     def _locked(self, how: int) -> Iterator[None]:
         while True:
             self._create()
-            self._lock = fd = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+            outer, fd = self._lock, os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+            self._lock = fd if outer < 0 else outer
             try:
                 try:
                     fcntl.flock(fd, how)
                 except BlockingIOError:
-                    raise FlarError(f"a run is live in {self.project}. End it first.") from None
+                    raise LiveRunError(self.project) from None
                 # The store may have been erased while we waited.
                 if (now := ROOT.stat(self.path)) and os.path.samestat(now, os.fstat(fd)):
                     yield
                     return
             finally:
+                self._lock = outer
                 os.close(fd)
 
 
@@ -165,11 +185,21 @@ class FolderStores:
             self._made[key] = store
         return self._made[key]
 
-    def all(self) -> Iterator[FolderStore]:
-        for marker in ROOT.glob("*/*/project", self._state_dir):
+    def path_of(self, workspace: Workspace) -> str:
+        """Of the project's own store, which need not exist."""
+        return f"{self._state_dir}/{PROJECTS}/{workspace.key}"
+
+    def all(self, owner: str = "*") -> Iterator[FolderStore]:
+        for marker in ROOT.glob(f"{owner}/*/project", self._state_dir):
             path = os.path.dirname(marker)
-            project = os.fsdecode(ROOT.read_or_none(marker, 64 * 1024) or b"")
+            try:
+                project = os.fsdecode(ROOT.read_or_none(marker, 64 * 1024) or b"")
+            except RefusedFileError:
+                continue
             store = FolderStore(self._state_dir, path.split("/")[-2], project)
             # Go flar's stores lie here too, and a sandbox could have written anything into them.
             if store.path == path and store.exists():
                 yield store
+
+    def projects(self) -> list[Workspace]:
+        return [Workspace.at(store.project) for store in self.all(PROJECTS)]

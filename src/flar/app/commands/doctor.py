@@ -8,7 +8,7 @@ from flar.app.reports import Check, DoctorReport, Guarantee
 from flar.domain.errors import FlarError, SandboxError
 from flar.domain.paths import within
 from flar.domain.policy import DEFAULTS, Settings
-from flar.domain.ports import Configs, Homes, Installs, Profiles, Sandbox, SelfTest, Workspaces
+from flar.domain.ports import Configs, Homes, Installs, Profiles, Sandboxes, SelfTest, Workspaces
 from flar.domain.workspace import Host, Workspace
 
 GUARANTEES = {
@@ -30,7 +30,7 @@ class Doctor:
         profiles: Profiles,
         installs: Installs,
         homes: Homes,
-        sandbox: Sandbox,
+        sandbox: Sandboxes,
         decoys: SelfTest,
     ) -> None:
         self._host, self._workspaces, self._configs, self._profiles = (

@@ -1,44 +1,46 @@
-"""`flar gate`: tests and builds on an agent's work, with nothing that outlasts a rollback."""
+"""`flar gate`: tests and builds on an agent's work, which leave only changes to the work tree."""
+
+from collections.abc import Callable, Sequence
 
 from flar.app.cli import Request
-from flar.app.launcher import Launch, Launcher
-from flar.app.opening import Opener
+from flar.app.launcher import Launcher
+from flar.app.resolver import PolicyResolver
+from flar.domain import trust
 from flar.domain.errors import NoSandboxError
-from flar.domain.ports import Profiles, Sandbox, Terminal
-from flar.domain.workspace import Host
+from flar.domain.ports import Profiles, Terminal
+from flar.domain.workspace import Host, Workspace
 
 
 class Gate:
     def __init__(
         self,
         host: Host,
-        opener: Opener,
+        resolver: PolicyResolver,
         profiles: Profiles,
         launcher: Launcher,
-        sandbox: Sandbox,
+        run_unsandboxed: Callable[[Host, Sequence[str], Workspace], int],
         terminal: Terminal,
     ) -> None:
-        self._host, self._opener, self._profiles = host, opener, profiles
-        self._launcher, self._sandbox, self._terminal = launcher, sandbox, terminal
+        self._host, self._resolver, self._profiles = host, resolver, profiles
+        self._launcher, self._run_unsandboxed, self._terminal = launcher, run_unsandboxed, terminal
 
     def __call__(self, request: Request) -> int:
-        opened, dry_run = self._opener.open(request, is_gate=True), "dry_run" in request.switches
+        resolved = self._resolver.resolve(request)
         if self._host.environ.get("FLAR_SANDBOX_GATES") == "0":
             self._terminal.say("FLAR_SANDBOX_GATES=0: this gate runs WITHOUT a sandbox.")
-            return 0 if dry_run else self._sandbox.run_bare(request.arguments, opened.workspace)
+            if "dry_run" in request.switches:
+                return 0
+            return self._run_unsandboxed(self._host, request.arguments, resolved.workspace)
         logins = {
             name
             for profile in self._profiles.all.values()
             for name in (*profile.login.variables, *profile.fallback_login.variables)
         }
-        env = tuple(
-            entry
-            for entry in opened.policy.env
-            if entry in request.settings.env or entry.partition("=")[0] not in logins
+        resolved = resolved._replace(
+            policy=trust.for_a_gate(resolved.policy, request.settings, logins)
         )
-        opened = opened._replace(policy=opened.policy._replace(env=env))
         try:
-            return self._launcher(Launch(opened, request.arguments, is_gate=True, dry_run=dry_run))
+            return self._launcher.launch(request, resolved, "gate", request.arguments)
         except NoSandboxError as error:
             raise NoSandboxError(
                 f"{error} The gate did not run. Either install a working bubblewrap or, in a "

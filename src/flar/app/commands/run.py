@@ -1,49 +1,49 @@
 """`flar run` and `flar exec`."""
 
+from collections.abc import Callable
+
 from flar.app.cli import Request
-from flar.app.launcher import Launch, Launcher
-from flar.app.opening import Opened, Opener
+from flar.app.launcher import Launcher
+from flar.app.resolver import PolicyResolver, ResolvedRun
 from flar.domain.agent import command_line
 from flar.domain.errors import AgentMissingError
-from flar.domain.ports import Installs, Sandbox, Terminal
+from flar.domain.ports import Installs, Terminal
 
 
-class Run:
+class RunCommand:
     def __init__(
         self,
-        opener: Opener,
+        resolver: PolicyResolver,
         installs: Installs,
         launcher: Launcher,
-        sandbox: Sandbox,
+        is_port_free: Callable[[int], bool],
         terminal: Terminal,
     ) -> None:
-        self._sandbox, self._terminal = sandbox, terminal
-        self._opener, self._installs, self._launcher = opener, installs, launcher
+        self._resolver, self._installs, self._launcher = resolver, installs, launcher
+        self._is_port_free, self._terminal = is_port_free, terminal
 
     def __call__(self, request: Request) -> int:
-        dry_run = "dry_run" in request.switches
-        opened = self._opener.open(request, may_ask=not dry_run)
-        opened = self._without_busy_ports(opened, request)
+        resolved = self._resolver.resolve(request, may_ask="dry_run" not in request.switches)
+        resolved = self._without_busy_ports(resolved, request)
         if request.command == "exec":
             # Only -m brings a login in: an agent named in a config file does not.
-            profile = self._opener.agent(opened) if request.settings.agent else None
-            return self._launcher(Launch(opened, request.arguments, profile, dry_run=dry_run))
-        profile = self._opener.agent(opened)
-        program = self._installs.find(profile, opened.workspace)
+            profile = self._resolver.agent(resolved) if request.settings.agent else None
+            return self._launcher.launch(request, resolved, "exec", request.arguments, profile)
+        profile = self._resolver.agent(resolved)
+        program = self._installs.find(profile, resolved.workspace)
         if program is None:
-            raise AgentMissingError(
-                f"{profile.command} is not on PATH, outside the project. "
-                f"Install it ({profile.install or 'see its manual'}), or choose another with -m."
-            )
-        arguments = command_line(profile, request.arguments, bool(opened.policy.ask))
-        return self._launcher(Launch(opened, (program, *arguments), profile, dry_run=dry_run))
+            raise AgentMissingError.of(profile.command, profile.install)
+        arguments = command_line(profile, request.arguments, bool(resolved.policy.ask))
+        return self._launcher.launch(request, resolved, "run", (program, *arguments), profile)
 
-    def _without_busy_ports(self, opened: Opened, request: Request) -> Opened:
+    def _without_busy_ports(self, resolved: ResolvedRun, request: Request) -> ResolvedRun:
         """A config file serves every run, and only one can have a port. With a flag, it fails."""
+        if resolved.policy.network == "host":
+            return resolved
         ports = []
-        for port in opened.policy.publish if opened.policy.network != "host" else ():
-            if port in request.settings.publish or self._sandbox.can_publish(port):
+        for port in resolved.policy.publish:
+            if port in request.settings.publish or self._is_port_free(port):
                 ports.append(port)
             else:
                 self._terminal.say(f"port {port} is taken on the host, so it is not published.")
-        return opened._replace(policy=opened.policy._replace(publish=tuple(ports)))
+        return resolved._replace(policy=resolved.policy._replace(publish=tuple(ports)))

@@ -5,8 +5,8 @@ from typing import Literal
 
 from flar.app import reports, tables
 from flar.app.cli import Request
-from flar.app.opening import Opener
 from flar.app.reports import SeedReport, SessionReport, moment
+from flar.app.resolver import PolicyResolver
 from flar.app.seeder import Seeder
 from flar.domain.errors import FlarError
 from flar.domain.history import SeedPlan, coverage
@@ -16,14 +16,19 @@ from flar.domain.seeding import SeedState
 
 class Seed:
     def __init__(
-        self, opener: Opener, stores: Stores, sharing: Sharing, history: History, seeder: Seeder
+        self,
+        resolver: PolicyResolver,
+        stores: Stores,
+        sharing: Sharing,
+        history: History,
+        seeder: Seeder,
     ) -> None:
-        self._opener, self._stores, self._sharing = opener, stores, sharing
+        self._resolver, self._stores, self._sharing = resolver, stores, sharing
         self._history, self._seeder = history, seeder
 
     def __call__(self, request: Request) -> int:
-        opened = self._opener.open(request)
-        profile, workspace = self._opener.agent(opened), opened.workspace
+        opened = self._resolver.resolve(request)
+        profile, workspace = self._resolver.agent(opened), opened.workspace
         store = self._stores.of(profile, workspace)
         how = self._sharing.decide(profile, workspace, opened.policy.history or "shared")
         dry_run = "dry_run" in request.switches

@@ -4,8 +4,8 @@ import os
 
 from flar.app import reports, tables
 from flar.app.cli import Request
-from flar.app.opening import Opener
 from flar.app.reports import CacheReport, StatusReport, StoreReport, moment
+from flar.app.resolver import PolicyResolver
 from flar.domain.agent import Profile
 from flar.domain.ports import Configs, History, Profiles, Sharing, Stores, Workspaces
 from flar.domain.workspace import Workspace
@@ -14,7 +14,7 @@ from flar.domain.workspace import Workspace
 class Status:
     def __init__(
         self,
-        opener: Opener,
+        resolver: PolicyResolver,
         workspaces: Workspaces,
         configs: Configs,
         profiles: Profiles,
@@ -22,7 +22,7 @@ class Status:
         sharing: Sharing,
         history: History,
     ) -> None:
-        self._opener, self._workspaces, self._configs = opener, workspaces, configs
+        self._resolver, self._workspaces, self._configs = resolver, workspaces, configs
         self._profiles, self._stores, self._sharing, self._history = (
             profiles,
             stores,
@@ -39,7 +39,7 @@ class Status:
             places = {path: self._workspaces.open(path, must_exist=False) for path, _ in found}
             pairs = [(profiles[owner], places[path]) for path, owner in found if owner in profiles]
         else:
-            workspace, policy, _ = self._opener.open(request)
+            workspace, policy, _ = self._resolver.resolve(request)
             mode, places = policy.history, {workspace.root: workspace}
             pairs = [(each, workspace) for each in profiles.values()]
         report = StatusReport(

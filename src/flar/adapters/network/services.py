@@ -1,0 +1,153 @@
+"""The proxy, the forwarded ports and the connection log, as services of a run.
+
+What needs trio is imported when the serving starts, after the agent has.
+"""
+
+import errno
+import logging
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+from flar.adapters.network.listeners import on_loopback
+from flar.adapters.network.tuning import tune
+from flar.adapters.sandbox.live import LiveSandbox
+from flar.domain.connections import ConnectionLog, RunLog
+from flar.domain.errors import SandboxError
+from flar.domain.plan import Plan
+from flar.domain.run import Finding, Report, Run
+from flar.domain.upstream import basic
+
+if TYPE_CHECKING:
+    from trio.socket import SocketType
+
+    from flar.adapters.network.dialling import Dialler
+    from flar.adapters.network.proxy import Interceptor
+    from flar.adapters.sandbox.loop import Loop
+
+log = logging.getLogger(__name__)
+_SAVE_SECONDS = 1
+
+Interception = Callable[[LiveSandbox, "Dialler", "Loop"], "Interceptor | None"]
+
+
+class ProxyService:
+    def __init__(self, connections: ConnectionLog, interception: Interception) -> None:
+        self._connections, self._interception = connections, interception
+        self._listeners: list[socket.socket] = []
+
+    def bind(self, plan: Plan) -> Plan:
+        """On the host's network the proxy takes any free port, so the plan learns it only now."""
+        if plan.proxy_port != 0:
+            return plan
+        self._listeners = [socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)]
+        tune(self._listeners[0], is_local=True)
+        return plan.with_proxy(self._listeners[0].getsockname()[1], f"flar:{os.urandom(16).hex()}")
+
+    def open(self, sandbox: LiveSandbox) -> None:
+        self._sandbox = sandbox
+        if self._listeners:
+            sandbox.listeners += self._listeners
+        elif sandbox.plan.proxy_port:
+            self._listeners = sandbox.listen(sandbox.plan.proxy_port)
+
+    async def serve(self, loop: "Loop") -> None:
+        from flar.adapters.network.dialling import Dialler
+        from flar.adapters.network.proxy import Proxy
+
+        plan = self._sandbox.plan
+        dialler = Dialler(plan.routes, self._connections, loop.tasks)
+        authorization = basic(plan.proxy_user.encode()).encode() if plan.proxy_user else b""
+        interceptor = cache(partial(self._interception, self._sandbox, dialler, loop))
+
+        async def handle(client: "SocketType") -> None:
+            await Proxy(client, dialler, loop.relay, authorization, interceptor()).run()
+
+        for listener in self._listeners:
+            loop.listen(listener, partial(loop.handle, handle, loop.pending))
+
+    def close(self, report: Report) -> None:
+        pass
+
+
+class PortsService:
+    """`-allow-port` and `--publish`."""
+
+    def __init__(self, connections: ConnectionLog) -> None:
+        self._connections = connections
+
+    def open(self, sandbox: LiveSandbox) -> None:
+        self._sandbox, plan = sandbox, sandbox.plan
+        self._allowed = [each for port in plan.routes.egress.ports for each in sandbox.listen(port)]
+        self._published = [each for port in plan.published for each in _publish(port)]
+        sandbox.listeners += self._published
+
+    async def serve(self, loop: "Loop") -> None:
+        from flar.adapters.network.forwarding import Forward, host_socket
+
+        for listener in (*self._allowed, *self._published):
+            is_published = listener in self._published
+            forward = Forward(
+                listener.getsockname()[1],
+                is_published,
+                self._sandbox.new_socket if is_published else host_socket,
+                loop.relay,
+                self._connections,
+                loop.tasks,
+                loop.pending,
+            )
+            loop.listen(listener, forward.accept)
+
+    def close(self, report: Report) -> None:
+        for listener in self._published:
+            listener.close()
+
+
+def _publish(port: int) -> list[socket.socket]:
+    try:
+        return on_loopback(port)
+    except OSError as error:
+        remedy = "Stop what listens there" if error.errno == errno.EADDRINUSE else "Drop it"
+        raise SandboxError(
+            f"cannot publish port {port}: {error.strerror}. {remedy}, or use another port."
+        ) from None
+
+
+class ConnectionRecorder:
+    """Saves the log as it grows, so that `flar log` follows a live run and finds a killed one."""
+
+    def __init__(self, connections: ConnectionLog, save: Callable[[Run, RunLog], None]) -> None:
+        self._connections, self._save = connections, save
+
+    def open(self, sandbox: LiveSandbox) -> None:
+        self._sandbox = sandbox
+
+    async def serve(self, loop: "Loop") -> None:
+        import trio
+
+        def note(host: str, port: int, verdict: str, reason: str) -> None:
+            log.info("%s %s:%d: %s", verdict, host, port, reason)
+            has_news.set()
+
+        has_news, self._connections.on_note = trio.Event(), note
+        while True:
+            await has_news.wait()
+            await trio.sleep(_SAVE_SECONDS)
+            has_news = trio.Event()
+            loop.relay.count()
+            with suppress(OSError):  # On a full disk. `close` tries again, and says so.
+                self._save(self._sandbox.run, self._connections.snapshot())
+
+    def close(self, report: Report) -> None:
+        if self._sandbox.status:
+            for port in self._sandbox.plan.closed_ports:
+                reason = "a base URL of the agent's is on this machine"
+                self._connections.note("localhost", port, "blocked", reason, f"-allow-port {port}")
+        # The recovery process has an empty log, and so leaves the last saved one alone.
+        if (final := self._connections.snapshot()).hosts:
+            if summary := final.blocked_summary():
+                report(Finding(summary))
+            self._save(self._sandbox.run, final)

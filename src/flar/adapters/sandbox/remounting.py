@@ -1,0 +1,106 @@
+"""Restores a read-only or hiding mount in the work tree after the host has replaced its file.
+
+Editors save by renaming a new file over the old one, and the kernel then drops the mount.
+"""
+
+import os
+from collections import defaultdict
+from contextlib import suppress
+from functools import partial
+
+from flar.adapters.linux import libc
+from flar.adapters.linux.inotify import IN_CREATE, IN_MOVED_TO, IN_Q_OVERFLOW, Inotify
+from flar.adapters.linux.polling import readable
+from flar.adapters.linux.safefs import ABSENT, Tree, kind_of
+from flar.adapters.sandbox.live import LiveSandbox
+from flar.adapters.sandbox.namespaces import MS_BIND, make_read_only
+from flar.domain.errors import SandboxError
+from flar.domain.mounts import Layout, Mount
+from flar.domain.paths import parents
+from flar.domain.plan import Plan
+from flar.domain.run import Finding, Report, Run
+
+_POLL_SECONDS = 0.2
+_TRIES = 10
+MS_REC = 0x4000
+
+
+class Remounter:
+    name = "remount"
+
+    def is_needed(self, run: Run, plan: Plan) -> bool:
+        return bool(_protections(plan))
+
+    def watch(self, run: Run, plan: Plan, sandbox: LiveSandbox, report: Report) -> None:
+        inotify, mounts = Inotify(), _protections(plan)
+        by_entry: dict[tuple[int, str], set[Mount]] = defaultdict(set)
+        due = set(mounts)
+        while True:
+            for mount in sorted(due, key=lambda mount: mount.dest):
+                # Each folder on the way is watched, since the host can replace any of them.
+                for path in (mount.dest, *parents(mount.dest)):
+                    if path != "/" and path.startswith(mounts[mount]) and path != mounts[mount]:
+                        folder, name = os.path.split(path)
+                        with suppress(*ABSENT), sandbox.root.sub(folder) as tree:
+                            by_entry[inotify.add(tree.fd, IN_CREATE | IN_MOVED_TO), name].add(mount)
+                _restore(mount, sandbox, report)
+            timeout = None if inotify.is_complete else _POLL_SECONDS
+            if sandbox.ended in readable([sandbox.ended, inotify.fd], timeout):
+                return
+            due = set() if inotify.is_complete else set(mounts)
+            for number, mask, name in inotify.events():
+                due.update(mounts if mask & IN_Q_OVERFLOW else by_entry.get((number, name), ()))
+
+
+def _protections(plan: Plan) -> dict[Mount, str]:
+    """Each mount that keeps the sandbox from a part of a writable host tree, with that tree."""
+    layout, found = Layout(plan.mounts), {}
+    for mount in plan.mounts:
+        above = layout.above(mount.dest)
+        covers = mount.kind in ("ro", "blank", "empty") or (
+            mount.kind == "rw" and not mount.shows_host
+        )
+        # A `.git` that the host makes anew is a new repository, which the review deals with.
+        if covers and above and above.kind == "rw" and above.shows_host:
+            if os.path.basename(mount.dest) != ".git":
+                while (top := layout.above(above.dest)) and top.kind == "rw" and top.shows_host:
+                    above = top
+                found[mount] = above.dest
+    return found
+
+
+def _restore(mount: Mount, sandbox: LiveSandbox, report: Report) -> None:
+    hides = mount.kind in ("blank", "empty")
+    for _ in range(_TRIES):
+        if _is_in_place(sandbox.root, mount) or readable([sandbox.ended], 0):
+            return
+        if sandbox.mounts.run(partial(_cover, sandbox.root, mount.dest, hides)) and hides:
+            name = os.path.relpath(mount.dest, sandbox.run.workspace.root)
+            report(Finding(f"{name} was written anew, and was not hidden for a moment."))
+    raise SandboxError(f"cannot protect {mount.dest} again after it was replaced.")
+
+
+def _is_in_place(root: Tree, mount: Mount) -> bool:
+    """Also if there is nothing there to protect."""
+    try:
+        handle = root.handle(mount.dest)
+    except ABSENT:
+        return True
+    try:
+        status = os.fstat(handle)
+        if kind_of(status) == "link" or os.fstatvfs(handle).f_flag & os.ST_RDONLY:
+            return True
+        return mount.kind == "rw" and os.path.samestat(status, os.lstat(mount.source))
+    finally:
+        os.close(handle)
+
+
+def _cover(root: Tree, path: str, hides: bool) -> None:
+    folder, name = os.path.split(os.fsencode(path))
+    with root.sub(os.fsdecode(folder)) as parent:
+        os.fchdir(parent.fd)
+    if hides and os.path.isdir(name):
+        libc.call("mount", b"tmpfs", name, b"tmpfs", 0, None)
+    else:
+        libc.call("mount", b"/dev/null" if hides else name, name, None, MS_BIND | MS_REC, None)
+    make_read_only(name)
