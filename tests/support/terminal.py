@@ -1,6 +1,8 @@
 """A real pseudo-terminal, with a screen that can be read."""
 
+import os
 import time
+from contextlib import suppress
 
 import pexpect
 import pyte
@@ -32,6 +34,7 @@ class Terminal:
         self.child.delaybeforesend = None
         self._screen = Screen(200, 50, self.child)
         self._stream = pyte.ByteStream(self._screen)
+        self.received = b""
 
     def __enter__(self):
         return self
@@ -46,7 +49,9 @@ class Terminal:
     def read(self, seconds=0.05):
         """False once the program has closed the terminal."""
         try:
-            self._stream.feed(self.child.read_nonblocking(1 << 16, seconds))
+            data = self.child.read_nonblocking(1 << 16, seconds)
+            self.received += data
+            self._stream.feed(data)
         except pexpect.TIMEOUT:
             pass
         except pexpect.EOF:
@@ -70,6 +75,20 @@ class Terminal:
 
     def press(self, keys):
         self.child.send(keys)
+
+    def paste(self, data):
+        """Reads meanwhile, since a program may not take more until its output has been read."""
+        os.set_blocking(self.child.child_fd, False)
+        while data:
+            with suppress(BlockingIOError):
+                data = data[os.write(self.child.child_fd, data[:4096]) :]
+                continue
+            self.read(0.001)
+        os.set_blocking(self.child.child_fd, True)
+
+    def resize(self, rows, columns):
+        self._screen.resize(rows, columns)
+        self.child.setwinsize(rows, columns)
 
     def submit(self, text):
         """Text UIs take a fast Enter for part of a paste."""

@@ -32,8 +32,8 @@ _LONGEST_START = 17
 _ANSWER = re.compile(rb"(?:\x1b\]|\x9d)(?:52;[a-z0-9]{0,15};|5522;)")
 _ANSWER_TEXT = re.compile(rb"[ -~]*")
 _SEQUENCE = re.compile(
-    rb"(?s)\x1b\[M...|\x1b\[[0-?]*+[ -/]*+[@-~]|\x1b[]P_^X].*?(?:\a|\x1b\\|\x9c)"
-    rb"|(?P<cut>\x1b(?:\[[0-?]*+[ -/]*+|[]P_^X].*)?\Z)"
+    rb"(?s)\x1b\[M...|\x1b\[(?!M)[0-?]*+[ -/]*+[@-~]|\x1b[]P_^X].*?(?:\a|\x1b\\|\x9c)"
+    rb"|(?P<cut>\x1b(?:\[M.{0,2}|\[[0-?]*+[ -/]*+|[]P_^X].*)?\Z)"
 )
 # Keys as CSI sequences, and mouse buttons. Not movement, focus or the answer to a query.
 _KEY = re.compile(rb"\x1b\[(?:[0-9;:]*[A-HPQSZu~]|<(?:[0-9]|[12][0-9]|3[01]);[0-9;]+[Mm]|M[ -?]..)")
@@ -52,10 +52,10 @@ class ClipboardFilter:
 
     def filter_output(self, data: bytes, now: float) -> bytes:
         if not (self._written or b"\x1b" in data or b"\x9d" in data):
-            self._written = data[-1:] if data[-1:] >= b"\x80" else b""
+            self._written = _unfinished_character(data)
             return data
         sent, data = len(self._written), self._written + self._held + data
-        self._written, self._held = data[-1:] if data[-1:] >= b"\x80" else b"", b""
+        self._written, self._held = _unfinished_character(data), b""
         pieces, end = [], len(data)
         for found in _COMMAND.finditer(data):
             number = re.sub(rb"\D", b"", found[1] or b"").lstrip(b"0")
@@ -110,3 +110,8 @@ class ClipboardFilter:
 def _after_answers(data: bytes) -> int:
     """Where the last start of an answer ends."""
     return max((found.end() for found in _ANSWER.finditer(data)), default=0)
+
+
+def _unfinished_character(data: bytes) -> bytes:
+    """Enough of the end to tell whether a byte 0x9d is a control or a part of UTF-8 text."""
+    return data[-2:] if data[-1:] >= b"\x80" else b""

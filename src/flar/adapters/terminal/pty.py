@@ -6,6 +6,7 @@ import struct
 import termios
 from contextlib import suppress
 
+from flar.adapters.linux.polling import readable
 from flar.adapters.linux.safefs import Tree, by_descriptor
 from flar.adapters.terminal.device import LFLAG, Modes
 
@@ -56,6 +57,9 @@ class PseudoTerminal:
         except BlockingIOError:
             return True
         return False
+
+    def has_unread_input(self) -> bool:
+        return bool(readable([self.slave], 0))
 
     def read(self) -> bytes:
         """All the output that is ready, up to a limit."""

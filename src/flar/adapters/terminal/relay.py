@@ -33,7 +33,7 @@ class TerminalRelay:
         self._pty: PseudoTerminal | None = None
         self._clipboard, self._tracker = ClipboardFilter(), ModeTracker()
         self._takes_keys = {0, 1} <= streams
-        self._is_in_foreground = self._is_input_waiting = False
+        self._is_in_foreground = self._is_input_waiting = self._is_end_due = False
         self._input = b""
         self._suspend_key_at = self._interrupt_key_at = float("-inf")
         self._job = 0
@@ -58,12 +58,11 @@ class TerminalRelay:
         """The events to wait for, and for how long."""
         if not self._pty:
             return {}, None
-        reads = self._is_in_foreground and not (self._input or self._is_input_waiting)
+        polls = self._is_input_waiting or self._is_end_due or not self._is_in_foreground
         wanted = {
             self._pty.master: select.POLLIN | (select.POLLOUT if self._input else 0),
-            self._real.fd: select.POLLIN if reads else 0,
+            self._real.fd: 0 if polls or self._input else select.POLLIN,
         }
-        polls = self._is_input_waiting or not self._is_in_foreground
         return wanted, _POLL_SECONDS if polls else None
 
     def transfer(self, ready: dict[int, int]) -> None:
@@ -74,10 +73,16 @@ class TerminalRelay:
         if not (self._real.is_raw and {0, 1} <= self._streams):
             self._follow_job()
         self._show(output)
+        if not (self._is_in_foreground or output) and pty.has_blocked_reader():
+            self._drain()
+            stop_flar(signal.SIGTTIN, whole_job=False)
         if ready.get(self._real.fd, 0) & (select.POLLHUP | select.POLLERR):
             self._real.is_closed = True
         elif self._real.fd in ready:
             self._take_input(pty)
+        if self._is_end_due and not (self._input or pty.has_unread_input()):
+            # In line mode the kernel takes this key for the end only if it stands alone.
+            self._input, self._is_end_due = self._first_modes[CC][termios.VEOF], False
         if self._input:
             self._input = self._input[pty.write(self._input) :]
         if self._real.is_closed:
@@ -119,19 +124,16 @@ class TerminalRelay:
             os.killpg(0, signal.SIGINT)
 
     def _follow_job(self) -> None:
-        """Takes the real terminal if flar is in the foreground. Else stops if it is needed."""
+        """Takes the real terminal if flar is in the foreground. Else stops if keys are needed."""
         if not (pty := self._pty):
             return
         modes = pty.modes()
         self._takes_keys |= _input_modes(modes) != _input_modes(self._first_modes)
         pty.edit_lines_outside(not self._takes_keys)
-        is_wanted = not modes[LFLAG] & termios.ICANON
-        if not self._real.is_in_foreground() and (is_wanted or pty.has_blocked_reader()):
-            stop_flar(signal.SIGTTOU if is_wanted else signal.SIGTTIN, whole_job=False)
-        was_in_foreground, self._is_in_foreground = (
-            self._is_in_foreground,
-            self._real.is_in_foreground(),
-        )
+        if not (modes[LFLAG] & termios.ICANON or self._real.is_in_foreground()):
+            stop_flar(signal.SIGTTOU, whole_job=False)
+        was_in_foreground = self._is_in_foreground
+        self._is_in_foreground = self._real.is_in_foreground()
         if self._is_in_foreground and self._takes_keys and not self._real.is_raw:
             self._real.make_raw(keeps_output_processing=len(self._streams) < 3)
             was_in_foreground = False
@@ -153,7 +155,7 @@ class TerminalRelay:
             self._suspend_key_at = now
         if keys[termios.VINTR] in data and pty.modes()[LFLAG] & termios.ISIG:
             self._interrupt_key_at = now
-        self._input = self._clipboard.filter_input(data, now) if data else keys[termios.VEOF]
+        self._input, self._is_end_due = self._clipboard.filter_input(data, now), not data
 
     def _show(self, output: bytes) -> None:
         if not output:
