@@ -31,6 +31,7 @@ from flar.adapters.network.services import ConnectionRecorder, PortsService, Pro
 from flar.adapters.parsing.validation import Validator
 from flar.adapters.sandbox.bubblewrap import Bubblewrap, run_unsandboxed
 from flar.adapters.sandbox.live import LiveSandbox
+from flar.adapters.sandbox.overlays import OverlayService
 from flar.adapters.sandbox.remounting import Remounter
 from flar.adapters.sandbox.running import RunWork, SandboxService
 from flar.adapters.state import writable
@@ -105,6 +106,7 @@ class Container:
             guard,
         )
         services = List(
+            Singleton(OverlayService),
             proxy,
             Singleton(PortsService, connections),
             Singleton(KeyringService),

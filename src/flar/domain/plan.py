@@ -32,6 +32,14 @@ class Secret(NamedTuple):
     label: str
 
 
+class Overlay(NamedTuple):
+    """A read-only mount that takes writes all the same. They end with the run."""
+
+    path: str
+    otherwise_empty: tuple[str, ...] = ()
+    """Where the kernel has no overlays, these folders are empty and writable instead."""
+
+
 Stage = Literal["plan", "mount", "start"]
 
 
@@ -71,6 +79,7 @@ class PlanFragment(NamedTuple):
     authorities: tuple[bytes, ...] = ()
     renewal: RefreshPlan | None = None
     steps: tuple[Step, ...] = ()
+    overlays: tuple[Overlay, ...] = ()
     closed_ports: tuple[int, ...] = ()
     """Ports of the agent's base URLs that are on this machine, and not allowed."""
 
@@ -105,6 +114,7 @@ class Plan(NamedTuple):
     steps: tuple[Step, ...] = ()
     closed_ports: tuple[int, ...] = ()
     notices: tuple[str, ...] = ()
+    overlays: tuple[Overlay, ...] = ()
     proxy_user: str = ""
 
     def apply_steps(self, stage: Stage) -> bool:
@@ -191,6 +201,12 @@ def make_plan(
         steps=tuple(step for fragment in fragments for step in fragment.steps),
         closed_ports=tuple(
             dict.fromkeys(port for fragment in fragments for port in fragment.closed_ports)
+        ),
+        overlays=tuple(
+            overlay
+            for fragment in fragments
+            for overlay in fragment.overlays
+            if (mount := layout.holding(overlay.path)) and mount[:2] == ("ro", overlay.path)
         ),
         notices=tuple(notice for fragment in fragments for notice in fragment.notices),
     )

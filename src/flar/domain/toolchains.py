@@ -28,7 +28,7 @@ class Cache(NamedTuple):
     path: str
     """Relative to home."""
     offline: bool = False
-    """Whether its tool can build from it read-only, as it must in a gate."""
+    """Whether its tool can build from it read-only, as it must in a gate without overlays."""
 
 
 class Toolchains(NamedTuple):

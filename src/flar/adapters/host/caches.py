@@ -3,12 +3,13 @@
 from flar.adapters.linux.safefs import ROOT
 from flar.adapters.state.store import FolderStores
 from flar.domain.mounts import Mount
-from flar.domain.plan import PlanFragment, private_folder
+from flar.domain.plan import Overlay, PlanFragment, private_folder
 from flar.domain.run import Run
 from flar.domain.toolchains import Toolchains
 from flar.domain.workspace import Host
 
 _WHY = "cache, kept for this project"
+_FOR_A_GATE = "cache; writes are thrown away"
 
 
 class CachePlanner:
@@ -16,24 +17,23 @@ class CachePlanner:
         self._home, self._known, self._stores = host.home, toolchains.caches, stores
 
     def plan(self, run: Run) -> PlanFragment:
-        """A gate can only read them, so that it leaves nothing behind.
-
-        A link costs far less than a mount. `~/.cache` is one all the same: others lie in it.
-        """
+        """A link costs far less than a mount. `~/.cache` is one all the same: others lie in it."""
         home, folder = self._home, self._stores.of(None, run.workspace).caches
         source, dest = f"{folder}/packages", f"{private_folder(home)}/caches"
-        names = {each.path: each.path.strip(".").replace("/", "-") for each in self._known}
-        if run.kind == "gate":
-            usable = (each.path for each in self._known if each.offline)
-            names = {
-                path: names[path] for path in usable if ROOT.entries(f"{source}/{names[path]}")
-            }
-            mounts, folders = [Mount("ro", dest, source, _WHY)], []
-        else:
-            mounts = [Mount("rw", dest, source, _WHY)]
-            mounts.append(Mount("rw", f"{home}/.cache", f"{folder}/.cache", _WHY))
-            folders = [(source, name) for name in names.values()]
-        mounts += [
-            Mount("link", f"{home}/{path}", f"{dest}/{n}", _WHY) for path, n in names.items()
-        ]
-        return PlanFragment(caches=tuple(mounts) if names else (), folders=tuple(folders))
+        names = {each: each.path.strip(".").replace("/", "-") for each in self._known}
+        sources = {dest: source, f"{home}/.cache": f"{folder}/.cache"}
+        links = [Mount("link", f"{home}/{c.path}", f"{dest}/{n}", _WHY) for c, n in names.items()]
+        if run.kind != "gate":
+            mounts = [Mount("rw", place, path, _WHY) for place, path in sources.items()]
+            folders = tuple((source, name) for name in names.values())
+            return PlanFragment(caches=(*mounts, *links), folders=folders)
+        if any(ROOT.kind(path) != "dir" for path in sources.values()):
+            return PlanFragment()
+        needs_writing = tuple(f"{dest}/{name}" for c, name in names.items() if not c.offline)
+        return PlanFragment(
+            caches=(
+                *(Mount("ro", place, path, _FOR_A_GATE) for place, path in sources.items()),
+                *links,
+            ),
+            overlays=(Overlay(dest, needs_writing), Overlay(f"{home}/.cache", (f"{home}/.cache",))),
+        )

@@ -55,6 +55,8 @@ class Remounter:
 def _protections(plan: Plan) -> dict[Mount, str]:
     """Each mount that keeps the sandbox from a part of a writable host tree, with that tree."""
     layout, found = Layout(plan.mounts), {}
+    # An overlay is writable on purpose.
+    overlaid = {overlay.path for overlay in plan.overlays}
     for mount in plan.mounts:
         above = layout.above(mount.dest)
         covers = mount.kind in ("ro", "blank", "empty") or (
@@ -62,7 +64,7 @@ def _protections(plan: Plan) -> dict[Mount, str]:
         )
         # A `.git` that the host makes anew is a new repository, which the review deals with.
         if covers and above and above.kind == "rw" and above.shows_host:
-            if os.path.basename(mount.dest) != ".git":
+            if os.path.basename(mount.dest) != ".git" and mount.dest not in overlaid:
                 while (top := layout.above(above.dest)) and top.kind == "rw" and top.shows_host:
                     above = top
                 found[mount] = above.dest
