@@ -28,6 +28,9 @@ FLAGS = {
     "rw": Flag(("--rw",), "add a writable path, or lift a guard", "PATH", True),
     "hide": Flag(("--hide",), "hide a path in the project", "PATH", True),
     "env": Flag(("--env",), "pass a variable", "NAME[=VALUE]", True),
+    "grants": Flag(
+        ("--grant",), "use a credential: fetch, push, sign, gh, registries", "GRANT", True
+    ),
     "history": Flag(("--history",), "shared (default) or fork, for Claude and Reasonix", "MODE"),
     "login": Flag(("--login",), "guarded (default), or copy to lend the refresh token", "MODE"),
     "userns": Flag(("--userns",), "allow nested user namespaces"),

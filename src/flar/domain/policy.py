@@ -11,6 +11,7 @@ from flar.domain.paths import absolute, within
 Network = Literal["none", "restricted", "isolated", "host"]
 HistoryMode = Literal["fork", "shared"]
 LoginMode = Literal["guarded", "copy"]
+GRANTS = ("fetch", "push", "sign", "gh", "registries")
 
 # The values of each key, from the tightest to the widest.
 _SCALES: dict[str, tuple[Any, ...]] = {
@@ -42,6 +43,7 @@ class Settings(NamedTuple):
     rw: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
+    grants: tuple[str, ...] = ()
 
     @property
     def explicit(self) -> dict[str, Any]:
@@ -57,7 +59,12 @@ class Settings(NamedTuple):
 
     def checked(self, origin: str, base: str, home: str) -> "Settings":
         """The same, with absolute paths. Raises for a value that its type alone lets through."""
+        words = (word.strip().lower() for entry in self.grants for word in entry.split(","))
+        grants = tuple(dict.fromkeys(words))
         try:
+            for grant in grants:
+                if grant not in GRANTS:
+                    raise ValueError(f"{grant!r} is not a grant. Use {', '.join(GRANTS)}")
             for key in CHOICES:
                 if (value := getattr(self, key)) not in (None, *_SCALES[key]):
                     raise ValueError(f"{key} cannot be {value!r}. Use {', '.join(_SCALES[key])}")
@@ -79,7 +86,7 @@ class Settings(NamedTuple):
             tuple(absolute(path, base, home) for path in paths)
             for paths in (self.ro, self.rw, self.hide)
         )
-        return self._replace(ro=ro, rw=rw, hide=hide)
+        return self._replace(ro=ro, rw=rw, hide=hide, grants=grants)
 
     def canonical(self) -> bytes:
         return json.dumps(self.explicit, sort_keys=True).encode()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from flar.app.cli import Request
 from flar.app.flags import COMMANDS, EVERYWHERE, FLAGS
 from flar.domain.errors import UsageError
-from flar.domain.policy import CHOICES
+from flar.domain.policy import CHOICES, GRANTS
 from flar.domain.ports import Profiles
 
 _BASH = """\
@@ -45,7 +45,8 @@ if [[ $funcstack[1] == _flar ]]; then _flar "$@"; else compdef _flar flar; fi"""
 class Completion:
     def __init__(self, profiles: Profiles) -> None:
         agents = [name for name in profiles.all if re.fullmatch(r"[\w.-]+", name)]
-        known = {"agent": agents, "completion": ("bash", "zsh", "fish"), **CHOICES}
+        known = {"agent": agents, "completion": ("bash", "zsh", "fish"), "grants": GRANTS}
+        known |= CHOICES
         self._choices = {key: " ".join(words) for key, words in known.items()}
 
     def __call__(self, request: Request) -> int:
