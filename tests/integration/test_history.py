@@ -10,18 +10,14 @@ import pytest
 from support.histories import (
     agy_conversation,
     append,
-    claude_session,
     codex_database,
     codex_session,
     copilot_session,
+    dashed,
     lines,
     query,
 )
 from support.scene import bytes_below, snapshot
-
-
-def dashed(path):
-    return re.sub("[^A-Za-z0-9]", "-", str(path))
 
 
 def ids(report):
@@ -202,57 +198,6 @@ def test_agy_takes_what_its_indexes_attribute(scene):
     ]
 
 
-@pytest.fixture
-def claude(scene):
-    """The host's folder of this project's transcripts."""
-    home = scene.folder(".claude")
-    claude_session(home, dashed(scene.project), "ours", scene.project, "WORD_ALPHA")
-    claude_session(home, dashed(scene.other), "theirs", scene.other, "WORD_BETA")
-    append(home / f"projects/{dashed(scene.project)}/memory/MEMORY.md", "remembered\n")
-    return home / "projects" / dashed(scene.project)
-
-
-def test_claude_shares_transcripts_and_forks_the_rest(scene, claude):
-    visible = assert_only_ours(scene, "claude")
-    assert all(f"{kind} WORD_ALPHA" in visible for kind in ("rewind", "pasted", "prompt"))
-    scene.inside(
-        f"cd {claude}; echo new > new.jsonl; echo planted >> memory/MEMORY.md; echo typed >> ../../history.jsonl",
-        "-m",
-        "claude",
-    )
-    assert (claude / "new.jsonl").exists()
-    assert (claude / "memory/MEMORY.md").read_text() == "remembered\n"
-    assert "typed" not in (scene.home / ".claude/history.jsonl").read_text()
-    again = scene.inside(f"cat {claude}/memory/*; tail -1 ~/.claude/history.jsonl", "-m", "claude")
-    assert again.stdout == "remembered\nplanted\ntyped\n"
-
-
-def test_history_fork_keeps_transcripts_off_the_host(scene, claude):
-    scene.inside("true", "-m", "claude")
-    flags = ("-m", "claude", "--history", "fork")
-    scene.inside(f"touch {claude}/new.jsonl", *flags)
-    assert scene.inside(f"ls {claude}", *flags).stdout.split() == [
-        "memory",
-        "new.jsonl",
-        "ours.jsonl",
-    ]
-    assert not (claude / "new.jsonl").exists()
-
-
-@pytest.mark.parametrize("neighbour", ["a folder", "a deleted folder's session"])
-def test_a_collision_that_comes_later_ends_the_sharing(scene, claude, neighbour):
-    scene.inside(f"touch {claude}/shared.jsonl", "-m", "claude")
-    twin = scene.home / "work-alpha"
-    if neighbour == "a folder":
-        twin.mkdir()
-    else:
-        claude_session(scene.home / ".claude", claude.name, "twin", twin, "WORD_BETA")
-    scene.inside(f"touch {claude}/forked.jsonl", "-m", "claude")
-    assert (claude / "shared.jsonl").exists()
-    assert not (claude / "forked.jsonl").exists()
-    assert_only_ours(scene, "claude")
-
-
 def test_settings_lose_other_projects_entries(scene):
     ours, theirs, above = str(scene.project), str(scene.other), str(scene.project.parent)
     entry = {"hasTrustDialogAccepted": True, "lastSessionFirstPrompt": "WORD_BETA"}
@@ -412,34 +357,3 @@ def test_repo_from_a_new_subfolder_brings_that_folders_sessions(scene, codex):
     codex_session(codex, "sub", package, "WORD_PACKAGE")
     assert "WORD_PACKAGE" not in assert_only_ours(scene, "codex")
     assert "WORD_PACKAGE" in scene.everything_visible("-m", "codex", "--repo", cwd=package)
-
-
-def test_a_refresh_while_shared_does_not_keep_a_session_from_a_later_fork(scene, claude):
-    flags = ("-m", "claude", "--history", "fork")
-    scene.flar("seed", *flags)
-    claude_session(scene.home / ".claude", claude.name, "later", scene.project, "words")
-    scene.flar("seed", "-m", "claude", "--refresh")
-    assert ids(scene.report("seed", *flags, "--refresh")) == ["later"]
-
-
-def test_sessions_shared_since_an_earlier_fork_survive_a_collision(scene, claude):
-    scene.inside("true", "-m", "claude", "--history", "fork")
-    claude_session(scene.home / ".claude", claude.name, "later", scene.project, "words")
-    (scene.home / "work-alpha").mkdir()
-    scene.inside(f"test -s {claude}/later.jsonl", "-m", "claude")
-
-
-@pytest.mark.parametrize("size", [10_000, 1_000_000])
-def test_a_transcript_that_was_cut_inside_is_checked_anew(scene, size):
-    def turn(folder, words):
-        return json.dumps({"text": words, "cwd": str(folder), "sessionId": "a"}) + "\n"
-
-    path = (
-        scene.home / f".claude/projects/{re.sub('[^A-Za-z0-9]', '-', str(scene.project))}/a.jsonl"
-    )
-    scene.write(path, turn(scene.project, "first") + turn(scene.project, "x" * size))
-    scene.inside(f"sed -i 2d {path}", "-m", "claude")
-    scene.write(
-        path, path.read_text() + turn(scene.other, "canary") + turn(scene.project, "y" * 2 * size)
-    )
-    assert "canary" not in scene.everything_visible("-m", "claude")

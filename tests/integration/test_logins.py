@@ -1,4 +1,4 @@
-"""File logins, settings and extensions: what is lent, what is kept, and what is left behind."""
+"""File logins, settings and extensions: what is copied in, what is kept, and what is left behind."""
 
 import json
 import time

@@ -6,23 +6,12 @@ import time
 from contextlib import closing
 
 import pytest
-from support.agents import HOMES, NAMES, get_ready, leave
+from support.agents import HOMES, NAMES, converse, get_ready, leave, resume_command
 from support.scene import FLAR, bytes_below, snapshot
 from support.terminal import Terminal
 
 # Qwen, also without flar, can lose what a command prints just before it ends.
 SHELL_CALL = "RUN<<echo WORD_$((6*7)) $(cat ~/secret) | tee made; sleep 1>>"
-
-
-def converse(agents, name, prompt, until=" END", **options):
-    with agents.terminal(name, **options) as terminal:
-        asked = get_ready(terminal, name)
-        terminal.submit(prompt)
-        terminal.expect(until)
-        # OpenCode shows the title that it asked for before the answer.
-        terminal.settle(2 if name == "opencode" else 0)
-        assert leave(terminal, name) == 0
-    return asked
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -37,14 +26,18 @@ def test_a_turn_with_a_shell_call(agents, scene, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_interactive_use_and_answers_are_kept(agents, scene, name):
+def test_interactive_use_resumes_by_flars_last_line_and_answers_are_kept(agents, scene, name):
     scene.repository()
     settings = {
         path: content for path, content in snapshot(scene.home).items() if "config.toml" in path
     }
-    asked = converse(agents, name, SHELL_CALL, "SAW WORD_42 END")
+    asked, screen = converse(agents, name, SHELL_CALL, "SAW WORD_42 END")
     assert asked or name in ("qwen", "opencode")
-    assert converse(agents, name, "WORD_AGAIN") == []
+    with Terminal(scene, *resume_command(screen)) as terminal:
+        assert get_ready(terminal, name) == []
+        terminal.submit("WORD_AGAIN")
+        terminal.expect("SAW WORD_42 WORD_AGAIN END")
+        assert leave(terminal, name) == 0
     assert settings.items() <= snapshot(scene.home).items()
     assert not list(scene.state.glob("codex/*/fork/home/packages"))
     assert b"key-of-" not in bytes_below(scene.state)
@@ -77,11 +70,7 @@ def test_this_projects_history_resumes_and_the_others_is_absent(agents, scene, n
     assert "WORD_ALPHA typed" in visible
     assert not re.search("WORD_BETA|word_beta|work.beta", visible)
 
-    is_shared = name in ("claude", "reasonix")
-    if is_shared:
-        assert "WORD_NEW" in agents.outside(name, "again", resume=True)
-    else:
-        assert snapshot(scene.home / HOMES[name]) == before
+    assert snapshot(scene.home / HOMES[name]) == before
     with agents.terminal(name) as terminal:
         assert set(get_ready(terminal, name)) <= {"Yes, I accept"}
 
@@ -215,15 +204,13 @@ def test_a_moved_home_and_the_users_instructions_are_in_effect(agents, scene, na
     assert "SAW WORD_NOTES WORD_OLD END" in agents.inside(name, "again", resume=True).stdout
 
 
-def test_a_shared_claude_session_continued_from_another_project_ends_the_sharing(agents, scene):
-    agents.outside("claude", "WORD_KEPT")
+def test_what_another_project_adds_to_a_claude_session_stays_out(agents, scene):
     agents.outside("claude", "WORD_ALPHA")
     id = scene.report("seed", "-m", "claude", "--dry-run")["sessions"][0]["id"]
     scene.inside("true", "-m", "claude")
     scene.run("claude", "--resume", id, "-p", "WORD_BETA", cwd=scene.other)
-    assert "are forked" in scene.inside("true", "-m", "claude").stderr
     assert not re.search("WORD_BETA|work.beta", scene.everything_visible("-m", "claude"))
-    assert "SAW WORD_KEPT END" in agents.inside("claude", "again", resume=True).stdout
+    assert "SAW WORD_ALPHA END" in agents.inside("claude", "again", resume=True).stdout
 
 
 @pytest.mark.parametrize("scope", ["local", "user"])
@@ -284,7 +271,7 @@ def test_ctrl_z_and_fg(agents, scene, name):
 
 def test_a_cd_into_an_added_folder_is_not_another_project(agents, scene):
     line = ["--add-dir", "/tmp", "-p", "WORD_ONE RUN<<cd /tmp>>"]
-    scene.flar("-m", "claude", *agents.flags, "--", *line)
+    scene.flar("-m", "claude", *agents.flags, "--history", "shared", "--", *line)
     assert b'"cwd":"/tmp"' in bytes_below(scene.home / ".claude/projects")
     done = agents.inside("claude", "again", resume=True)
     assert ("WORD_ONE" in done.stdout, done.stderr) == (True, "")

@@ -1,5 +1,7 @@
 """How to set up and drive the agents that npm has."""
 
+import shlex
+
 from support.scene import FLAR
 from support.terminal import Terminal
 
@@ -15,6 +17,14 @@ TURNS = {
     "reasonix": (["run", "-p"], ["run", "-p", "-c"]),
     "qwen": (["-p"], ["--continue", "-p"]),
     "opencode": (["run"], ["run", "-c"]),
+}
+# The same, for the session with a given id.
+RESUMES = {
+    "claude": "--resume {} -p",
+    "codex": "exec --skip-git-repo-check resume {}",
+    "copilot": "--resume={} -s -p",
+    "reasonix": "run -p --resume {}",
+    "qwen": "--resume {} -p",
 }
 HOMES = {name: f".{name}" for name in NAMES} | {"opencode": ".local/share/opencode"}
 # What each UI shows when it is ready, and its first-run questions with the keys that say yes.
@@ -58,6 +68,25 @@ def get_ready(terminal, name):
 def leave(terminal, name):
     terminal.submit(QUIT.get(name, "/exit"))
     return terminal.wait()
+
+
+def converse(agents, name, prompt, until=" END", **options):
+    """One interactive turn. Returns the first-run questions that were asked, and the screen."""
+    with agents.terminal(name, **options) as terminal:
+        asked = get_ready(terminal, name)
+        terminal.submit(prompt)
+        terminal.expect(until)
+        # OpenCode shows the title that it asked for before the answer.
+        terminal.settle(2 if name == "opencode" else 0)
+        assert leave(terminal, name) == 0
+        return asked, terminal.text
+
+
+def resume_command(screen):
+    """The command in flar's last line."""
+    line = screen.splitlines()[-1].partition("to resume this session in the sandbox: flar ")[2]
+    assert line, screen
+    return [FLAR, *shlex.split(line)]
 
 
 class Agents:
@@ -129,6 +158,10 @@ api_key_env = "TEST_KEY"
     def inside(self, name, prompt, *flags, resume=False, **options):
         line = ["-m", name, *self.flags, *flags, "--", *TURNS[name][resume], prompt]
         return self.scene.flar(*line, **options)
+
+    def resume(self, name, id, prompt, *flags, flar=True):
+        start = [FLAR, "-m", name, *self.flags, *flags, "--"] if flar else [name]
+        return self.scene.run(*start, *RESUMES[name].format(id).split(), prompt)
 
     def terminal(self, name, *arguments, flar=True, cwd=None):
         line = [FLAR, "-m", name, *self.flags] if flar else ["/usr/bin/env", name]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 from contextlib import closing
 
@@ -14,6 +15,10 @@ CREATE TRIGGER stamp AFTER INSERT ON threads BEGIN
     UPDATE threads SET updated_at = 999 WHERE id = NEW.id AND NEW.updated_at = 1;
 END;
 """
+
+
+def dashed(path):
+    return re.sub("[^A-Za-z0-9]", "-", str(path))
 
 
 def lines(*values):
@@ -72,6 +77,11 @@ def claude_session(home, slug, id, folder, words):
         "pastedContents": {"1": {"contentHash": id}},
     }
     append(home / "history.jsonl", lines(prompt))
+
+
+def claude_turn(folder, id, words):
+    message = {"role": "user", "content": words}
+    return lines({"message": message, "cwd": str(folder), "sessionId": id})
 
 
 def agy_conversation(home, id, words):

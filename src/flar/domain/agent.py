@@ -53,7 +53,7 @@ class HomeFile(NamedTuple):
     force: dict[str, Any] = {}
     environment: str = ""
     """The table from which the agent sets variables; `*` for a raw file of `NAME=value` lines.
-    Proxies and authorities there count as the host's own, and stay out of the copy.
+    Proxies and CA certificates there count as the host's own, and stay out of the copy.
     """
 
     @property
@@ -140,6 +140,7 @@ class Finder(NamedTuple):
     """A dotted path. By default the id is the entry's name without its suffix."""
     parent: str = ""
     log: str = "{path}"
+    """The file that grows with each turn."""
     visits: str = ""
     """A pattern in `log` that captures each folder from which the session was continued."""
     excursion: str = ""
@@ -188,13 +189,16 @@ class SharingRules(NamedTuple):
     memory: str = ""
     content: tuple[str, ...] = ()
     """Entries that sessions need but that cannot be attributed to one."""
+    attachments: tuple[str, ...] = ()
+    """The same, for folders of files named by their content. These go along with an export."""
     always_forked: bool = False
+    """Forked once, and never shared. Otherwise what the host gains comes in at each launch."""
 
 
 class HistoryRules(NamedTuple):
     finders: tuple[Finder, ...] = ()
     claims: tuple[Index, ...] = ()
-    """Indexes that attribute sessions which cannot speak for themselves."""
+    """Indexes that attribute sessions whose own files name no folder."""
     companions: tuple[str, ...] = ()
     """Further entries of a session. `{id}` and `{slug}` are filled in."""
     indexes: tuple[Index, ...] = ()
@@ -202,6 +206,8 @@ class HistoryRules(NamedTuple):
     sharing: SharingRules = SharingRules()
     home_variable: str = ""
     """A variable that moves the host's history out of the agent's home."""
+    resume: tuple[str, ...] = ()
+    """The agent's arguments that resume the session `{id}`."""
     go_store: str = ""
     """Where Go flar kept a project. `{state}` and `{slug}` are filled in."""
 
@@ -225,7 +231,7 @@ class Profile(NamedTuple):
     """Variables and settings that hold a base URL."""
     variables: tuple[str, ...] = ()
     authority_variables: tuple[str, ...] = ()
-    """Variables that name a file of further authorities for the agent to trust."""
+    """Variables that name a file of further CA certificates for the agent to trust."""
     variable_settings: tuple[str, ...] = ()
     """Settings that name a variable to pass, unless that holds another agent's key."""
     chosen_variable: str = ""
@@ -248,18 +254,24 @@ class Profile(NamedTuple):
     extensions: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
     """Like extensions, but large, and not searched for links."""
+    startup_files: tuple[str, ...] = ()
+    """Further entries of its home from which the agent takes commands. The host's stay out."""
     unpacks: str = ""
     """Where below `~/` the agent unpacks itself at its first start."""
     scratch: tuple[str, ...] = ()
     """Folders that collect secrets, and so last for the run only."""
+    caches: tuple[str, ...] = ()
+    """Its folders in `~/.cache`. The project's other agents get other ones."""
     hints: tuple[Hint, ...] = ()
     project_files: tuple[str, ...] = ()
-    """Files in a project from which the agent, run without flar, takes commands."""
+    """What the agent, run without flar, obeys in a project. A folder stands for all in it.
+
+    `.md` files and folders such as `skills` are instructions; the rest can hold commands."""
     history: HistoryRules = HistoryRules()
 
     def check(self) -> None:
         """Raises ValueError for what the types alone let through."""
-        rotation, history = self.login.rotation, self.history
+        rotation, history, sharing = self.login.rotation, self.history, self.history.sharing
         if not all((self.command, self.home, *self.other_homes, *self.extensions, *self.packages)):
             raise ValueError("a command or path is empty")
         if rotation and rotation.file not in [
@@ -268,13 +280,13 @@ class Profile(NamedTuple):
             raise ValueError("login.rotation.file must be one of login.files, with a format")
         if rotation and not {"access_token", rotation.field} <= rotation.tokens.keys():
             raise ValueError("login.rotation.tokens needs the access and the refresh token")
-        heads = (path for f in history.finders for path in (f.head, f.log, f.title_file))
+        files = (path for f in history.finders for path in (f.head, f.log, f.title_file))
         attached = (index.attachment_path for index in history.indexes)
         for names, templates in (
-            ("path id slug", heads),
+            ("path id slug", files),
             ("id slug", history.companions),
-            ("id", attached),
-            ("slug", (history.sharing.folder, history.sharing.memory, *history.sharing.content)),
+            ("id", (*attached, *history.resume)),
+            ("slug", (sharing.folder, sharing.memory, *sharing.content, *sharing.attachments)),
             ("state slug", (history.go_store,)),
         ):
             for name in re.findall(r"\{(\w+)\}", " ".join(templates)):

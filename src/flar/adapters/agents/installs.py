@@ -3,7 +3,7 @@
 import os
 import re
 
-from flar.adapters.agents.unpacking import unpacked
+from flar.adapters.agents.unpacking import Unpacker
 from flar.adapters.host.programs import candidates
 from flar.adapters.host.view import View
 from flar.adapters.linux.safefs import ROOT
@@ -11,6 +11,7 @@ from flar.domain.agent import Profile
 from flar.domain.paths import parents
 from flar.domain.plan import PlanFragment
 from flar.domain.ports import Profiles
+from flar.domain.run import Run
 from flar.domain.workspace import Host, Workspace
 
 _MAX_WRAPPERS = 4
@@ -27,6 +28,7 @@ _PREFIX_MARKERS = ("include/node", "pyvenv.cfg", "conda-meta")
 class HostInstalls:
     def __init__(self, host: Host, profiles: Profiles) -> None:
         self._host, self._profiles = host, profiles
+        self._unpacker = Unpacker(host)
 
     def find(self, profile: Profile, workspace: Workspace) -> str | None:
         return self._on_path(profile.command, workspace)
@@ -34,7 +36,7 @@ class HostInstalls:
     def is_configured(self, profile: Profile) -> bool:
         host = self._host
         home = profile.home_on(host)
-        # flar itself creates the folder of shared transcripts.
+        # A home that holds only transcripts may have been made by flar.
         ours = [profile.history.sharing.folder.partition("/")[0]]
         return (
             (os.path.isdir(home) and os.listdir(home) != ours)
@@ -42,18 +44,21 @@ class HostInstalls:
             or any(host.environ.get(name) for name in profile.login.variables)
         )
 
-    def part(
-        self, program: str, profile: Profile, workspace: Workspace, live: bool
-    ) -> PlanFragment:
+    def plan(self, run: Run) -> PlanFragment:
+        profile, workspace = self._profiles.all.get(run.agent), run.workspace
+        program = self.find(profile, workspace) if profile else None
+        if profile is None or program is None:
+            return PlanFragment()
         view = View(self._host, workspace, self._profiles.private)
         self._show(program, view, profile, workspace, _MAX_WRAPPERS)
-        return PlanFragment(mounts=(*view.mounts, *unpacked(profile, self._host, workspace, live)))
+        unpacked = self._unpacker.plan(profile, workspace)
+        return unpacked._replace(mounts=(*view.mounts, *unpacked.mounts))
 
     def _on_path(self, name: str, workspace: Workspace) -> str | None:
         return next((path for path, _ in candidates(name, self._host, workspace)), None)
 
     def _show(
-        self, path: str, view: View, profile: Profile, workspace: Workspace, left: int
+        self, path: str, view: View, profile: Profile, workspace: Workspace, depth_left: int
     ) -> None:
         why = f"{profile.name}'s installation"
         real = view.show(path, why)
@@ -61,8 +66,9 @@ class HostInstalls:
             return
         if tree := self._tree(real, profile):
             view.show(tree, why)
-        for needed in self._needs(path, real, workspace) if left else ():
-            self._show(needed, view, profile, workspace, left - 1)
+        if depth_left:
+            for needed in self._needs(path, real, workspace):
+                self._show(needed, view, profile, workspace, depth_left - 1)
 
     def _tree(self, real: str, profile: Profile) -> str | None:
         top, found, _ = real.partition("/node_modules/")
@@ -91,7 +97,8 @@ class HostInstalls:
             for start, rest in re.findall(_PATH_IN_SCRIPT, script):
                 here = os.path.dirname(path if "basedir" in start else real)
                 base = self._host.home if start.strip("${}") in ("~", "HOME") else start and here
-                names += [base + rest] if _is_program(base + rest) else []
+                if _is_program(base + rest):
+                    names.append(base + rest)
         found = (name if "/" in name else self._on_path(name, workspace) for name in names)
         return [program for program in dict.fromkeys(found) if program]
 

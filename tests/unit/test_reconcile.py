@@ -1,0 +1,131 @@
+import pytest
+
+from flar.domain import reconcile
+from flar.domain.access import access_of, folder_name, of_writers
+from flar.domain.agent import HomeFile, RefreshRules
+from flar.domain.policy import DEFAULTS
+from flar.domain.reconcile import LoginState
+
+FILE = HomeFile("a", "json", by_project=("projects",), answers=("projects.*.trusted", "token"))
+RULES = RefreshRules(
+    "a", "h", "/", {"access_token": "oauth.access", "refresh_token": "oauth.refresh"}, stamp="at"
+)
+
+
+@pytest.mark.parametrize(
+    ("facts", "action"),
+    [
+        ("", "nothing"),
+        ("on_host came_from_host exists_inside", "nothing"),
+        ("on_host came_from_host exists_inside changed_on_host", "copy_in"),
+        ("on_host came_from_host exists_inside changed_on_host changed_inside", "copy_in"),
+        ("came_from_host exists_inside changed_on_host changed_inside", "nothing"),
+        ("came_from_host exists_inside changed_inside", "nothing"),
+        ("on_host came_from_host exists_inside changed_inside", "keep_answers"),
+        ("on_host came_from_host changed_inside", "nothing"),
+        ("on_host came_from_host exists_inside changed_in_store", "nothing"),
+        ("exists_inside changed_inside", "keep_whole"),
+        ("exists_inside changed_inside changed_in_store", "keep_whole"),
+        ("changed_inside", "keep_whole"),
+        ("changed_in_store", "copy_in"),
+    ],
+)
+def test_a_login(facts, action):
+    state = LoginState(*(name in facts.split() for name in LoginState._fields))
+    assert reconcile.for_login(state) == action
+
+
+@pytest.mark.parametrize(
+    ("on_host", "exists_inside", "changed_inside", "action"),
+    [
+        (True, True, True, "keep_answers"),
+        (False, True, True, "keep_whole"),
+        (False, True, False, "nothing"),
+        (False, False, True, "nothing"),
+    ],
+)
+def test_a_settings_file(on_host, exists_inside, changed_inside, action):
+    assert reconcile.for_settings(on_host, exists_inside, changed_inside) == action
+
+
+@pytest.mark.parametrize(
+    ("on_host", "came_from_host", "action"),
+    [
+        (True, True, "keep_project_answers"),
+        (True, False, "keep_project_answers"),
+        (False, True, "nothing"),
+        (False, False, "keep_whole"),
+    ],
+)
+def test_a_file_that_another_run_left(on_host, came_from_host, action):
+    assert reconcile.for_leftover(on_host, came_from_host) == action
+
+
+TRUST = {"projects": {"/p": {"trusted": True}}}
+
+
+@pytest.mark.parametrize(
+    ("kept", "inside", "host", "action", "answers"),
+    [
+        ({}, {"token": "t", "hooks": 1}, {}, "keep_answers", {"token": "t"}),
+        ({}, {"token": "t"}, {"token": "host"}, "keep_answers", None),
+        ({}, {"token": "t", **TRUST}, {}, "keep_project_answers", TRUST),
+        ({"token": "old", "hooks": 1}, TRUST, {}, "keep_answers", {"token": "old", **TRUST}),
+        ({"token": "old"}, {"token": "new"}, {}, "keep_answers", {"token": "new"}),
+        ({}, {"token": [1, 2], **TRUST}, {"token": [1], **TRUST}, "keep_answers", {"token": [2]}),
+    ],
+)
+def test_answers(kept, inside, host, action, answers):
+    assert reconcile.with_new_answers(kept, inside, host, FILE, action) == answers
+
+
+def test_forcing_leaves_the_original_alone():
+    document = {"a": {"b": 1}, "c": 1}
+    forced = reconcile.with_forced(document, {"a.b": 2, "c.d": 3})
+    assert (forced, document) == ({"a": {"b": 2}, "c": {"d": 3}}, {"a": {"b": 1}, "c": 1})
+    assert reconcile.with_forced(document, {}) == document
+
+
+@pytest.mark.parametrize(
+    ("now", "differs"),
+    [
+        ({"oauth": {"access": "new", "refresh": "P"}, "at": 2}, False),
+        ({"oauth": {"access": "new", "refresh": "P"}, "key": 1}, True),
+        ({"oauth": {"access": "new", "refresh": "own"}}, True),
+    ],
+)
+def test_a_refresh_is_no_unsaved_change(now, differs):
+    before = {"oauth": {"access": "old", "refresh": "P"}}
+    assert reconcile.differs_beyond_refresh(before, now, RULES, "P") == differs
+
+
+@pytest.mark.parametrize(
+    ("change", "is_default"),
+    [
+        ({"ask": True, "network": "none", "publish": (80,), "history": "shared"}, True),
+        ({"ro": ("/p/docs",), "hide": ("/p/.env",)}, True),
+        ({"env": ("A",)}, False),
+        ({"ro": ("/notes",)}, False),
+        ({"rw": ("/p/.git/hooks",)}, False),
+        ({"allow_ports": (5432,)}, False),
+        ({"allow_hosts": ("db.internal",)}, False),
+        ({"network": "host"}, False),
+        ({"login": "copy"}, False),
+    ],
+)
+def test_what_counts_as_access(change, is_default):
+    assert (folder_name(access_of(DEFAULTS._replace(**change), "/p")) == "default") == is_default
+
+
+def test_access_holds_no_value_and_no_order():
+    one, other = (DEFAULTS._replace(env=env) for env in (("A=secret", "B"), ("B=x", "A")))
+    assert access_of(one, "/p") == access_of(other, "/p") == {"env A", "env B"}
+
+
+@pytest.mark.parametrize(
+    ("recorded", "is_alone", "writers"),
+    [(None, False, "ab"), ("bc", True, "ab"), ("bc", False, "b"), ("", False, "")],
+)
+def test_overlapping_runs_count_as_the_least(recorded, is_alone, writers):
+    recorded = None if recorded is None else frozenset(recorded)
+    assert of_writers(recorded, frozenset("ab"), is_alone) == set(writers)
