@@ -18,7 +18,7 @@ from flar.adapters.agents.profiles import TomlProfiles
 from flar.adapters.credentials.keyring.service import COLLECTION, SERVICE, Vault
 from flar.adapters.credentials.keyring.wire import Connection, ProtocolError
 from flar.adapters.git.checkouts import checkout_at
-from flar.adapters.history import heads, indexes
+from flar.adapters.history import indexes, metadata
 from flar.adapters.host.configs import JsonConfigs
 from flar.adapters.linux.safefs import Tree
 from flar.adapters.network.http_headers import forwarded, target_of
@@ -89,10 +89,10 @@ def history_lines(data):
             for finder in profile.history.finders:
                 finder = finder._replace(head="entry") if finder.format == "text" else finder
                 path = "folder" if finder.format == "yaml" else "entry"
-                heads.by_folder(tree, finder, [path])
+                metadata.by_folder(tree, finder, [path])
                 with suppress(ValueError):
-                    heads.read_head(tree, finder, path, "")
-                heads.has_strayed(tree, finder, "entry", workspace, "")
+                    metadata.read_metadata(tree, finder, path, "")
+                metadata.went_elsewhere(tree, finder, "entry", workspace, "")
             for index in (*profile.history.claims, *profile.history.indexes):
                 if (index := index._replace(path="entry")).format != "sqlite":
                     list(indexes.claims(tree, source, index, Counter()))

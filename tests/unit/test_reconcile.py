@@ -109,6 +109,7 @@ def test_a_refresh_is_no_unsaved_change(now, differs):
         ({"rw": ("/p/.git/hooks",)}, False),
         ({"allow_ports": (5432,)}, False),
         ({"allow_hosts": ("db.internal",)}, False),
+        ({"grants": ("push",)}, False),
         ({"network": "host"}, False),
         ({"login": "copy"}, False),
     ],

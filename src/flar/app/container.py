@@ -18,8 +18,10 @@ from flar.adapters.agents.profiles import TomlProfiles
 from flar.adapters.credentials.keyring.serving import KeyringService
 from flar.adapters.git.client import Gits
 from flar.adapters.guard.guard import GitGuard
-from flar.adapters.history.sharing import SlugSharing
-from flar.adapters.home.lending import AgentHomes
+from flar.adapters.history.sources import real_home
+from flar.adapters.history.stamps import HostStamps
+from flar.adapters.home.planner import HomePlanner
+from flar.adapters.home.sync import HomeSync
 from flar.adapters.host.caches import CachePlanner
 from flar.adapters.host.configs import JsonConfigs
 from flar.adapters.host.facts import current_host
@@ -43,6 +45,7 @@ from flar.adapters.terminal.streams import StandardStreams
 from flar.app.commands.gate import Gate
 from flar.app.commands.run import RunCommand
 from flar.app.finishing import RunFinisher
+from flar.app.history import HistoryFinisher, HistoryPlanner
 from flar.app.imports import without_unused_extras
 from flar.app.launcher import Launcher
 from flar.app.planning import RunPlanner
@@ -51,11 +54,13 @@ from flar.app.resolver import PolicyResolver
 from flar.app.seeder import Seeder
 from flar.app.supervisor import Supervisor
 from flar.app.terminal import StandardTerminal
+from flar.domain.agent_ports import LastSession, SharedSessions
 from flar.domain.connections import ConnectionLog
-from flar.domain.ports import History, Keyring
+from flar.domain.ports import Keyring
 from flar.domain.workspace import Workspace
 
 if TYPE_CHECKING:
+    from flar.adapters.history.forking import HistoryForks
     from flar.adapters.network.dialling import Dialler
     from flar.adapters.network.proxy import Interceptor
     from flar.adapters.sandbox.loop import Loop
@@ -87,13 +92,11 @@ class Container:
         proxy = Singleton(ProxyService, connections, Object(self._interceptor))
 
         self.homes = homes = Singleton(
-            AgentHomes, host, profiles, stores, Singleton(self._keyring).provider
+            HomePlanner, host, profiles, stores, Singleton(self._keyring).provider
         )
-        self.sharing = sharing = Singleton(SlugSharing, host, stores)
         self.history = Singleton(self._history)
-        self.seeder = seeder = Singleton(Seeder, self.history.provider, terminal)
-        home = Singleton(
-            interim.Home, profiles, installs, homes, stores, sharing, seeder, may_write
+        self.seeder = seeder = Singleton(
+            Seeder, self.history.provider, Singleton(HostStamps, host, stores), terminal
         )
         guard = Singleton(
             interim.Guard, Singleton(GitGuard, host, profiles, stores, gits), may_write
@@ -102,7 +105,13 @@ class Container:
         # What a run is made of. Each list is in the order in which its members are called.
         planners = List(
             Singleton(CachePlanner, host, toolchains, stores),
-            home,
+            installs,
+            Singleton(
+                HistoryPlanner,
+                *(profiles, stores, Factory(partial, Object(real_home), host)),
+                *(seeder, Object(self._shared), terminal),
+            ),
+            homes,
             guard,
         )
         services = List(
@@ -110,7 +119,7 @@ class Container:
             proxy,
             Singleton(PortsService, connections),
             Singleton(KeyringService),
-            home,
+            Singleton(HomeSync, homes.provided.home_of),
             Singleton(ConnectionRecorder, connections, logs.provided.save),
         )
         watchers = List(
@@ -120,6 +129,11 @@ class Container:
         finishers = List(
             approvals,
             guard,
+            Singleton(
+                HistoryFinisher,
+                *(host, profiles, stores, Object(self._shared), Object(self._last_session)),
+                *(streams.provided.last_output, terminal),
+            ),
         )
 
         host_files = Singleton(HostMounts, host, profiles, gits, toolchains)
@@ -139,6 +153,7 @@ class Container:
             "exec": Factory(self._run),
             "gate": Factory(self._gate),
             "seed": self._recovering(self._seed),
+            "export": self._recovering(self._export),
             "status": self._recovering(self._status),
             "forget": self._recovering(self._forget),
             "trust": self._recovering(self._trust),
@@ -173,7 +188,13 @@ class Container:
     def _seed(self) -> Command:
         from flar.app.commands.seed import Seed
 
-        return Seed(self.resolver(), self.stores(), self.sharing(), self.history(), self.seeder())
+        return Seed(self.resolver(), self.stores(), self.history(), self.seeder())
+
+    def _export(self) -> Command:
+        from flar.adapters.history.exports import SessionExports
+        from flar.app.commands.export import Export
+
+        return Export(self.resolver(), SessionExports(self.host(), self.stores()), self.terminal())
 
     def _status(self) -> Command:
         from flar.app.commands.status import Status
@@ -184,7 +205,6 @@ class Container:
             self.configs(),
             self.profiles(),
             self.stores(),
-            self.sharing(),
             self.history(),
         )
 
@@ -252,10 +272,20 @@ class Container:
 
         return HostKeyring(self.host())
 
-    def _history(self) -> History:
+    def _history(self) -> "HistoryForks":
         from flar.adapters.history.forking import HistoryForks
 
         return HistoryForks(self.host(), self.stores(), _load_databases)
+
+    def _shared(self) -> SharedSessions:
+        from flar.adapters.history.shared import SharedCopy
+
+        return SharedCopy(self.host(), self.stores())
+
+    def _last_session(self) -> LastSession:
+        from flar.adapters.history.last_session import NewestSession
+
+        return NewestSession(self.stores())
 
     def _serve(self, services: Sequence[SandboxService], until: int) -> None:
         from flar.adapters.sandbox.loop import serve

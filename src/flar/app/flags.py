@@ -31,7 +31,7 @@ FLAGS = {
     "grants": Flag(
         ("--grant",), "use a credential: fetch, push, sign, gh, registries", "GRANT", True
     ),
-    "history": Flag(("--history",), "shared (default) or fork, for Claude and Reasonix", "MODE"),
+    "history": Flag(("--history",), "fork (default) or shared, for Claude and Reasonix", "MODE"),
     "login": Flag(("--login",), "guarded (default), or copy to lend the refresh token", "MODE"),
     "userns": Flag(("--userns",), "allow nested user namespaces"),
     "repo": Flag(("--repo",), "from a subfolder, open the whole git repository"),

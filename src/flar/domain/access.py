@@ -18,6 +18,7 @@ def access_of(policy: Settings, root: str) -> Access:
     items += [f"rw {path}" for path in policy.rw]
     items += [f"port {port}" for port in policy.allow_ports]
     items += [f"host {rule}" for rule in policy.allow_hosts]
+    items += [f"grant {grant}" for grant in policy.grants]
     if policy.network == "host":
         items.append("network host")
     if policy.login == "copy":

@@ -93,7 +93,7 @@ class Settings(NamedTuple):
 
 
 DEFAULTS = Settings(
-    ask=False, network="isolated", history="shared", login="guarded", userns=False, repo=False
+    ask=False, network="isolated", history="fork", login="guarded", userns=False, repo=False
 )
 
 

@@ -7,7 +7,9 @@ from flar.app.cli import Request
 from flar.app.reports import CacheReport, StatusReport, StoreReport, moment
 from flar.app.resolver import PolicyResolver
 from flar.domain.agent import Profile
-from flar.domain.ports import Configs, History, Profiles, Sharing, Stores, Workspaces
+from flar.domain.agent_ports import HistoryReader
+from flar.domain.history import is_shared
+from flar.domain.ports import Configs, Profiles, Stores, Workspaces
 from flar.domain.workspace import Workspace
 
 
@@ -19,16 +21,10 @@ class Status:
         configs: Configs,
         profiles: Profiles,
         stores: Stores,
-        sharing: Sharing,
-        history: History,
+        history: HistoryReader,
     ) -> None:
         self._resolver, self._workspaces, self._configs = resolver, workspaces, configs
-        self._profiles, self._stores, self._sharing, self._history = (
-            profiles,
-            stores,
-            sharing,
-            history,
-        )
+        self._profiles, self._stores, self._history = profiles, stores, history
 
     def __call__(self, request: Request) -> int:
         agent = request.settings.agent
@@ -43,7 +39,7 @@ class Status:
             mode, places = policy.history, {workspace.root: workspace}
             pairs = [(each, workspace) for each in profiles.values()]
         report = StatusReport(
-            stores=[self._store(*pair, mode or "shared") for pair in pairs],
+            stores=[self._store(*pair, mode) for pair in pairs],
             caches=[cache for each in places.values() if (cache := self._caches(each)).size],
         )
         if "json" in request.switches:
@@ -56,19 +52,17 @@ class Status:
         store, root = self._stores.of(None, workspace), workspace.root
         return CacheReport(root, not os.path.isdir(root), store.cache_size(), store.caches)
 
-    def _store(self, profile: Profile, workspace: Workspace, mode: str) -> StoreReport:
+    def _store(self, profile: Profile, workspace: Workspace, mode: str | None) -> StoreReport:
         store = self._stores.of(profile, workspace)
-        record, how = store.record(), self._sharing.decide(profile, workspace, mode)
-        is_shared = bool(how and how.shared)
-        newer = () if is_shared else self._history.plan(profile, workspace, how, False).sessions
+        record, newer = store.record(), self._history.plan(profile, workspace, False).sessions
         return StoreReport(
             agent=profile.name,
             project=workspace.root,
             gone=not os.path.isdir(workspace.root),
             state=store.state(),
             seeded_at=moment(record.seeded_at) if record else None,
-            shared=is_shared,
-            sessions=self._history.count(profile, workspace, how),
+            shared=is_shared(profile, mode),
+            sessions=self._history.count(profile, workspace),
             newer_on_host=len(newer),
             size=store.size(),
             path=store.path,
