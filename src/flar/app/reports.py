@@ -1,12 +1,13 @@
-"""What `seed`, `status`, `log` and `doctor` report. These are the schema of `--json`.
+"""What `seed`, `status`, `diff`, `log` and `doctor` report. These are the schema of `--json`.
 
 They are dataclasses, so that a table for people does not wait for pydantic to load.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
+from flar.domain.changes import Status
 from flar.domain.connections import Verdict
 from flar.domain.history import Reason
 
@@ -80,6 +81,73 @@ class CacheReport:
 class StatusReport:
     stores: list[StoreReport]
     caches: list[CacheReport]
+    snapshots: list[CacheReport] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class FileReport:
+    path: Text
+    status: Status
+    kind: str
+    old_mode: str | None
+    new_mode: str | None
+    old_size: int | None
+    new_size: int | None
+    private: bool
+    added: int = 0
+    removed: int = 0
+    not_shown: Literal["binary", "too large", "no copy"] | None = None
+    patch: Text | None = None
+
+
+@dataclass
+class FolderReport:
+    path: Text
+    kind: Literal["rebuildable", "repository"]
+    added: int
+    modified: int
+    deleted: int
+    programs: list[Text]
+
+
+@dataclass
+class CommitReport:
+    id: str
+    subject: Text
+
+
+@dataclass
+class RefReport:
+    name: Text
+    old: str | None
+    new: str | None
+    added: list[CommitReport]
+    removed: list[CommitReport]
+
+
+@dataclass
+class RepositoryReport:
+    path: Text
+    old_head: Text
+    new_head: Text
+    refs: list[RefReport]
+    stashed: list[CommitReport]
+    unstashed: list[CommitReport]
+    index_changed: bool
+    operation_changed: bool
+
+
+@dataclass
+class DiffReport:
+    project: Text
+    run: str | None = None
+    agent: Text | None = None
+    started: datetime | None = None
+    live: bool = False
+    overlapped: list[str] = field(default_factory=list)
+    files: list[FileReport] = field(default_factory=list)
+    folders: list[FolderReport] = field(default_factory=list)
+    repositories: list[RepositoryReport] = field(default_factory=list)
 
 
 @dataclass
@@ -104,15 +172,6 @@ class ConnectionReport:
     flag: str
     sent: int
     received: int
-
-
-@dataclass
-class LogReport:
-    project: Text
-    started: datetime | None
-    network: str | None
-    hosts: list[HostReport]
-    connections: list[ConnectionReport]
 
 
 @dataclass

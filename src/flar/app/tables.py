@@ -15,10 +15,10 @@ from flar.app.reports import (
     ConnectionReport,
     DoctorReport,
     HostReport,
-    LogReport,
     SeedReport,
     StatusReport,
 )
+from flar.app.run_reports import LogReport
 from flar.app.terminal import printable
 
 MAX_ROWS = 200
@@ -36,22 +36,22 @@ _COLOURS |= {"allowed": "green", "blocked": "red"}
 
 def seed(report: SeedReport) -> None:
     if report.action == "none":
-        _line(f"{report.agent} is seeded already. `flar seed --refresh` adds newer host sessions.")
+        line(f"{report.agent} is seeded already. `flar seed --refresh` adds newer host sessions.")
         return
     rows = [
-        (_when(each.date), " ".join(each.title.split()) or each.id, decimal(each.size))
+        (when(each.date), " ".join(each.title.split()) or each.id, decimal(each.size))
         for each in report.sessions[:MAX_ROWS]
     ]
-    _table(("Date", "Title", "Size"), rows)
+    table(("Date", "Title", "Size"), rows)
     if len(report.sessions) > MAX_ROWS:
-        _line(f"... and {len(report.sessions) - MAX_ROWS} older ones; --json lists them all.")
+        line(f"... and {len(report.sessions) - MAX_ROWS} older ones; --json lists them all.")
     size = decimal(sum(each.size for each in report.sessions))
     verb = "Would fork" if report.dry_run else "Forked"
-    _line(f"{verb} {len(report.sessions)} {report.agent} session(s), {size}.")
+    line(f"{verb} {len(report.sessions)} {report.agent} session(s), {size}.")
     if report.shared:
-        _line("Their transcripts stay shared with the host; the rest is copied.")
+        line("Their transcripts stay shared with the host; the rest is copied.")
     for reason, count in report.withheld.items():
-        _line(f"Withheld: {count} {_REASONS[reason]}.")
+        line(f"Withheld: {count} {_REASONS[reason]}.")
 
 
 def status(report: StatusReport, with_projects: bool) -> None:
@@ -61,38 +61,41 @@ def status(report: StatusReport, with_projects: bool) -> None:
             (
                 store.agent,
                 store.state + (", shared" if store.shared else ""),
-                _when(store.seeded_at) if store.seeded_at else "-",
+                when(store.seeded_at) if store.seeded_at else "-",
                 str(store.sessions),
                 str(store.newer_on_host),
                 decimal(store.size),
                 store.path if store.size else "-",
             )
         )
-    for each in report.caches:
-        row = ("(caches)", *"----", decimal(each.size), each.path)
-        rows[each.project + (" (gone)" if each.gone else "")].append(row)
+    for name, folders in (("(caches)", report.caches), ("(snapshots)", report.snapshots)):
+        for each in folders:
+            row = (name, *"----", decimal(each.size), each.path)
+            rows[each.project + (" (gone)" if each.gone else "")].append(row)
     for project, stores in sorted(rows.items()):
-        _line(project)
-        _table(("Agent", "State", "Seeded", "Sessions", "Newer on host", "Size", "Path"), stores)
+        line(project)
+        table(("Agent", "State", "Seeded", "Sessions", "Newer on host", "Size", "Path"), stores)
     if with_projects and not rows:
-        _line("flar has no stores yet.")
+        line("flar has no stores yet.")
 
 
 def log(report: LogReport) -> None:
     if report.started is None:
-        _line(f"There has been no run in {report.project}.")
+        line(f"There has been no run in {report.project}.")
         return
-    _line(f"The run of {_when(report.started)}, with -network {report.network}.")
+    line(f"Run {report.run} of {when(report.started)}, with -network {report.network}.")
     if report.network == "host":
-        _line("In that mode, connections that do not go through the proxy are not logged.")
+        line("In that mode, connections that do not go through the proxy are not logged.")
     latest = report.connections[-MAX_ROWS:]
     rows = [(f"{each.time.astimezone():%H:%M:%S}", *_connection(each)) for each in latest]
     columns = ("Host", "Port", "Verdict", "Sent", "Received", "Reason")
-    _table(("Time", *columns), rows)
+    table(("Time", *columns), rows)
     if earlier := sum(host.connections for host in report.hosts) - len(latest):
-        _line(f"... and {earlier} earlier ones.")
-    _line("" if report.hosts else "No connections to show.")
-    _table(("Count", *columns), [(str(h.connections), *_connection(h)) for h in report.hosts])
+        line(f"... and {earlier} earlier ones.")
+    line("" if report.hosts else "No connections to show.")
+    table(("Count", *columns), [(str(h.connections), *_connection(h)) for h in report.hosts])
+    for finding in report.findings:
+        line(finding)
 
 
 def _connection(each: ConnectionReport | HostReport) -> tuple[str, ...]:
@@ -108,22 +111,22 @@ def _connection(each: ConnectionReport | HostReport) -> tuple[str, ...]:
 
 
 def doctor(report: DoctorReport) -> None:
-    _table(("Check", "Status", "Detail"), [(c.name, c.status, c.detail) for c in report.checks])
-    _line("")
-    _table(
+    table(("Check", "Status", "Detail"), [(c.name, c.status, c.detail) for c in report.checks])
+    line("")
+    table(
         ("Guarantee", "Status", "Detail"), [(g.name, g.status, g.detail) for g in report.guarantees]
     )
 
 
-def _when(moment: datetime) -> str:
+def when(moment: datetime) -> str:
     return moment.astimezone().strftime("%Y-%m-%d %H:%M")
 
 
-def _line(text: str) -> None:
+def line(text: str) -> None:
     print(printable(text))
 
 
-def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=None, pad_edge=False)
     for name in columns:
         table.add_column(

@@ -44,6 +44,13 @@ def is_pattern(rule: str) -> bool:
     return re.search(r"[*?[\\]", rule) is not None
 
 
+def plain_paths(value: str, base: str, home: str) -> list[str]:
+    """The paths that a value can mean. There are none for a pattern, which may match nothing."""
+    if is_pattern(value) or value.startswith("!"):
+        return []
+    return [path for path in _readings(value, base, home) if f"/{_ANY_DEPTH}/" not in path]
+
+
 def _readings(value: str, base: str, home: str) -> list[str]:
     path = absolute(value, base, home)
     name = value.rstrip("/")

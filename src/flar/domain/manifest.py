@@ -23,6 +23,7 @@ LINKED = b"\xff" * 24
 MAX_DEPTH = 200
 MAX_FILE = 1 << 30
 MAX_SNAPSHOT = 10 << 30
+MAX_STORE = 20 << 30
 CACHE_TAG, CACHE_SIGNATURE = "CACHEDIR.TAG", b"Signature: 8a477f597d28d172789f06886806bc55"
 DEPENDENCIES = frozenset(("node_modules", "site-packages"))
 
@@ -110,7 +111,9 @@ class FoundRepository(NamedTuple):
 
 class Manifest(NamedTuple):
     folders: dict[str, Folder]
-    """By path from the top, which is the empty path. Parents come first."""
+    """By path from the top, which is the empty path. Parents come first.
+
+    Git's state and the project's private files are listed too, by absolute path."""
     top_mode: int = stat.S_IFDIR | 0o700
     taken: int = 0
     """When the reading of contents began."""
@@ -127,6 +130,21 @@ class Manifest(NamedTuple):
         digest = folder.digests[number * DIGEST_SIZE : (number + 1) * DIGEST_SIZE] or NO_CONTENT
         stamp = STAMP.unpack_from(folder.stamps, number * STAMP.size)
         return Entry._make((*stamp, digest, self.folders.get(path, folder).area))
+
+    def work_tree(self) -> "Manifest":
+        folders = {path: each for path, each in self.folders.items() if not path.startswith("/")}
+        return self._replace(folders=folders)
+
+    def parts(self, tops: Collection[str]) -> dict[str, "Manifest"]:
+        """What is listed by absolute path, as one tree for each of `tops`."""
+        parts = {top: Manifest({}) for top in tops}
+        for path, folder in self.folders.items():
+            top = path if path.startswith("/") else ""
+            while top and top not in parts:
+                top = top.rpartition("/")[0]
+            if top:
+                parts[top].folders[path[len(top) + 1 :]] = folder
+        return parts
 
     def trusted_until(self, booted_now: int) -> int:
         """A file that had settled by this time, and has the same stamp now, is unchanged."""

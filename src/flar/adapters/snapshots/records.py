@@ -32,7 +32,7 @@ def save(path: str, head: Any, rows: list[Any] | None = None) -> None:
         file.writelines(map(_framed, batches))
 
 
-def load(path: str) -> tuple[Any, list[Any]] | None:
+def load(path: str, with_rows: bool = True) -> tuple[Any, list[Any]] | None:
     try:
         file = ROOT.open(path)
     except ABSENT:
@@ -49,7 +49,7 @@ def load(path: str) -> tuple[Any, list[Any]] | None:
         if file.read(len(_MAGIC)) != _MAGIC:
             raise DamagedRecordError(path)
         (head, count), rows = frame(), list[Any]()
-        while len(rows) < count:
+        while with_rows and len(rows) < count:
             rows += frame()
     return head, rows
 
@@ -57,7 +57,7 @@ def load(path: str) -> tuple[Any, list[Any]] | None:
 def load_cache(path: str) -> Any:
     """The head of a record that can be made again. None if it is missing or damaged."""
     try:
-        return (load(path) or (None,))[0]
+        return (load(path, with_rows=False) or (None,))[0]
     except DamagedRecordError:
         return None
 

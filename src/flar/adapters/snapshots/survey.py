@@ -4,7 +4,7 @@ import time
 from typing import NamedTuple
 
 from flar.adapters.linux.safefs import ROOT, resolve_links
-from flar.adapters.snapshots import records
+from flar.adapters.snapshots.store import store_of
 from flar.adapters.snapshots.walk import Walked, walk
 from flar.domain import hiding
 from flar.domain.errors import SandboxError, UsageError
@@ -12,7 +12,6 @@ from flar.domain.manifest import FoundRepository, Manifest, join
 from flar.domain.paths import parents, within, within_any
 from flar.domain.ports import Stores
 from flar.domain.run import Run
-from flar.domain.workspace import Workspace
 
 
 class Survey(NamedTuple):
@@ -21,18 +20,6 @@ class Survey(NamedTuple):
     """The project's latest snapshot."""
     ended: float
     """On the monotonic clock."""
-
-
-def snapshots_folder(stores: Stores, workspace: Workspace) -> str:
-    return f"{stores.of(None, workspace).path}/snapshots"
-
-
-def latest(folder: str) -> Manifest:
-    try:
-        return records.load_manifest(f"{folder}/latest") or Manifest({})
-    except records.DamagedRecordError:
-        # It only saves reading unchanged files again.
-        return Manifest({})
 
 
 class Surveys:
@@ -45,7 +32,7 @@ class Surveys:
     def of(self, run: Run) -> Survey:
         root = run.workspace.root
         if root not in self._made:
-            previous = latest(snapshots_folder(self._stores, run.workspace))
+            previous = store_of(self._stores, run.workspace).latest()
             try:
                 walked = walk(root, previous)
             except OSError as error:

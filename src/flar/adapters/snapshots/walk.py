@@ -6,7 +6,7 @@ import os
 import stat
 import struct
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from flar.adapters.linux.safefs import ABSENT, ROOT, by_descriptor
@@ -49,19 +49,19 @@ def walk(root: str, previous: Manifest, host_git: Collection[Identity] | None = 
 
 
 def walk_some(root: str, wanted: Callable[[str], bool]) -> dict[str, Folder]:
-    """Of a git directory, the entries at the top that are `wanted`, and all below them."""
+    """The entries whose path from `root` is `wanted`. The folders are keyed by absolute path."""
     folders: dict[str, Folder] = {}
 
     def enter(parent: int, name: str, path: str) -> None:
         with open_folder(parent, name) as fd:
             if fd is not None and path.count("/") < manifest.MAX_DEPTH:
-                names = [each for each in sorted(os.listdir(fd)) if path or wanted(each)]
-                folders[path], below = _list(fd, names, "work")
+                names = [each for each in sorted(os.listdir(fd)) if wanted(join(path, each))]
+                folders[join(root, path).rstrip("/")], below = _list(fd, names, "work")
                 for each in below:
                     enter(fd, each, join(path, each))
 
     parent, _, name = root.rpartition("/")
-    with ROOT.sub(parent) as above:
+    with suppress(*ABSENT), ROOT.sub(parent) as above:
         enter(above.fd, name, "")
     return folders
 
@@ -186,7 +186,7 @@ def open_folder(parent: int, name: str) -> Iterator[int | None]:
         fd = None
     except PermissionError:
         with (
-            _with_rights(parent, name, 0o500) as path,
+            _unlocked(parent, name, 0o500) as path,
             _closing(os.open(path, _LIST & ~os.O_NOFOLLOW)) as unlocked,
         ):
             yield unlocked
@@ -198,7 +198,7 @@ def open_folder(parent: int, name: str) -> Iterator[int | None]:
         if os.fstat(fd).st_mode & 0o100 or os.access(".", os.X_OK, dir_fd=fd):
             yield fd
         else:
-            with _with_rights(parent, name, 0o500):
+            with _unlocked(parent, name, 0o500):
                 yield fd
 
 
@@ -210,22 +210,29 @@ def open_file(folder: int, name: str) -> int:
     try:
         return os.open(name, _READ, dir_fd=folder)
     except PermissionError:
-        with _with_rights(folder, name, 0o400) as path:
+        with _unlocked(folder, name, 0o400) as path:
             return os.open(path, _READ & ~os.O_NOFOLLOW)
 
 
 @contextmanager
-def _with_rights(parent: int, name: str, rights: int) -> Iterator[str]:
+def _unlocked(parent: int, name: str, rights: int) -> Iterator[str]:
     """Raises PermissionError for another user's entry."""
     with _closing(os.open(name, _HANDLE, dir_fd=parent)) as handle:
-        found, path = os.fstat(handle), by_descriptor(handle)
+        found = os.fstat(handle)
         if stat.S_ISLNK(found.st_mode) or found.st_uid != os.geteuid():
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), name)
-        os.chmod(path, stat.S_IMODE(found.st_mode) | rights)
-        try:
-            yield path
-        finally:
-            os.chmod(path, stat.S_IMODE(found.st_mode))
+        with with_rights(handle, rights):
+            yield by_descriptor(handle)
+
+
+@contextmanager
+def with_rights(fd: int, rights: int) -> Iterator[None]:
+    mode = stat.S_IMODE(os.fstat(fd).st_mode)
+    os.chmod(by_descriptor(fd), mode | rights)
+    try:
+        yield
+    finally:
+        os.chmod(by_descriptor(fd), mode)
 
 
 @contextmanager

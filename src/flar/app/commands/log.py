@@ -28,9 +28,7 @@ class Log:
         if "json" in request.switches:
             print(reports.as_json(report))
         else:
-            tables.log(report)  # type: ignore[arg-type]
-            for finding in report.findings:
-                tables._line(finding)
+            tables.log(report)
         return 0
 
     def _report(self, run: Run, only_blocked: bool) -> LogReport:

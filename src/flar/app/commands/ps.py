@@ -35,7 +35,7 @@ class Ps:
         if "json" in request.switches:
             print(reports.as_json(report))
         elif report.runs:
-            tables._table(_COLUMNS, map(_row, report.runs))
+            tables.table(_COLUMNS, map(_row, report.runs))
         else:
             print("There has been no run." if "all" in request.switches else "No run is live.")
         return 0
@@ -46,7 +46,7 @@ def _row(run: RunReport) -> tuple[str, ...]:
     return (
         run.id,
         command or run.kind,
-        tables._when(run.started),
+        tables.when(run.started),
         run.state if run.live or run.state == "finished" else "unfinished",
         "-" if run.status is None else str(run.status),
         run.network or "-",

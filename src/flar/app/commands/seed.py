@@ -8,24 +8,29 @@ from flar.app.cli import Request
 from flar.app.reports import SeedReport, SessionReport, moment
 from flar.app.resolver import PolicyResolver
 from flar.app.seeder import Seeder
-from flar.domain.agent_ports import HistoryReader
 from flar.domain.errors import FlarError
-from flar.domain.history import SeedPlan, follows_host, is_shared
-from flar.domain.ports import Stores
+from flar.domain.history import SeedPlan, coverage
+from flar.domain.ports import History, Sharing, Stores
 from flar.domain.seeding import SeedState
 
 
 class Seed:
     def __init__(
-        self, resolver: PolicyResolver, stores: Stores, history: HistoryReader, seeder: Seeder
+        self,
+        resolver: PolicyResolver,
+        stores: Stores,
+        sharing: Sharing,
+        history: History,
+        seeder: Seeder,
     ) -> None:
-        self._resolver, self._stores = resolver, stores
+        self._resolver, self._stores, self._sharing = resolver, stores, sharing
         self._history, self._seeder = history, seeder
 
     def __call__(self, request: Request) -> int:
-        resolved = self._resolver.resolve(request)
-        profile, workspace = self._resolver.agent(resolved), resolved.workspace
+        opened = self._resolver.resolve(request)
+        profile, workspace = self._resolver.agent(opened), opened.workspace
         store = self._stores.of(profile, workspace)
+        how = self._sharing.decide(profile, workspace, opened.policy.history or "shared")
         dry_run = "dry_run" in request.switches
         action: Literal["seed", "refresh", "none"] = "none"
         plan: SeedPlan | None = None
@@ -33,7 +38,7 @@ class Seed:
         def work(name: Literal["seed", "refresh"]) -> None:
             nonlocal action, plan
             make = self._history.plan if dry_run else self._seeder.fork
-            action, plan = name, make(profile, workspace, detailed=True)
+            action, plan = name, make(profile, workspace, how, detailed=True)
 
         with ExitStack() as locks:
             if not dry_run:
@@ -42,7 +47,7 @@ class Seed:
 
             def top_up() -> None:
                 # It swaps files that a running agent holds open.
-                if not (dry_run or follows_host(profile) or store.has_one_user()):
+                if not (dry_run or store.has_one_user()):
                     raise FlarError(f"a run is live in {workspace.root}. End it first.")
                 work("refresh")
 
@@ -50,7 +55,7 @@ class Seed:
                 store.state(),
                 seed=lambda: work("seed"),
                 top_up=top_up,
-                is_behind=lambda: self._seeder.is_behind(store, profile, workspace),
+                is_behind=lambda: not store.covers(coverage(workspace, how)),
             )
             (state.refresh if "refresh" in request.switches else state.open)()
         report = SeedReport(
@@ -58,7 +63,7 @@ class Seed:
             project=workspace.root,
             action=action,
             dry_run=dry_run,
-            shared=is_shared(profile, resolved.policy.history),
+            shared=bool(how and how.shared),
             sessions=[
                 SessionReport(
                     id=each.id,

@@ -1,0 +1,142 @@
+"""Plans a private copy over each file that the host obeys and git would not show."""
+
+import os
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from flar.adapters.linux.safefs import ROOT, resolve_links
+from flar.adapters.review import places
+from flar.adapters.review.places import MAX_SETTINGS, Memo, read_file
+from flar.adapters.review.private import PrivateFiles
+from flar.adapters.review.sights import Sights
+from flar.adapters.snapshots.records import DamagedRecordError
+from flar.adapters.snapshots.store import Mounted, SnapshotStore
+from flar.adapters.snapshots.walk import Identity, Walked, identity_of, open_file
+from flar.domain import private_files, review, summaries
+from flar.domain.manifest import Entry, Manifest
+from flar.domain.paths import within, within_any
+from flar.domain.ports import Profiles
+from flar.domain.run import Run
+
+MAX_MOUNTS = 1000
+"""Further files are left to the review at exit."""
+
+
+class Protected(NamedTuple):
+    mounted: dict[str, Mounted]
+    inherited: dict[str, Entry | None]
+    notices: list[str]
+    memo: Memo
+
+
+class Protection:
+    def __init__(self, profiles: Profiles, sights: Sights) -> None:
+        self._profiles, self._sights = profiles, sights
+
+    def plan(
+        self, run: Run, store: SnapshotStore, walked: Walked, hidden: Sequence[str]
+    ) -> Protected:
+        root, listing, private = run.workspace.root, walked.manifest, PrivateFiles(store, run)
+        memo = Memo(f"{store.folder}/memo")
+        versions, withheld = private.versions()
+        wanted = places.patterns(self._profiles.all)
+        found = {
+            place.real: place
+            for place in places.find_places(root, listing, wanted, memo, with_mentions=False)
+            if place.real and place.role != "named" and _is_small_file(listing.entry(place.real))
+        }
+        bases = {path: place.base for path, place in found.items()}
+        bases |= {path: "" for path in versions.keys() - bases.keys() if _has_room(listing, path)}
+        closed = [*hidden, *(path for path in run.policy.ro if within(path, root)), *opened(run)]
+        bases = {
+            path: base for path, base in bases.items() if not within_any(f"{root}/{path}", closed)
+        }
+        sights = self._sights.of(run.workspace, bases, walked.repositories, memo=memo)
+        paths = [
+            path
+            for path in sorted(
+                bases, key=lambda path: (path not in versions, path.count("/"), path)
+            )
+            if review.is_private(found[path].role if path in found else "settings", sights[path])
+        ]
+        inherited = _inherited(store, run, listing, paths) | dict.fromkeys(private.placeholders())
+        mounted, notices = {}, summaries.withheld(withheld)
+        for number, path in enumerate(paths[:MAX_MOUNTS]):
+            if path in inherited:
+                entry = inherited[path]
+                is_file = entry and entry.kind == "file" and entry.is_copied
+                users = store.contents.read(entry.digest) if entry and is_file else None
+            elif (users := read_file(f"{root}/{path}")) is None and listing.entry(path):
+                continue
+            given = users
+            if folder := versions.get(path):
+                own, base = (read_file(f"{folder}/{part}/{path}") for part in ("files", "bases"))
+                if own is None or (given := private_files.combine(own, base, users)) is None:
+                    given = users
+                    notices.append(summaries.outdated(path, f"{folder}/files/{path}"))
+            if given is not None or listing.entry(path):
+                given = private_files.placeholder(path) if given is None else given
+                identity = None if run.policy.userns else identity_if_alone(f"{root}/{path}")
+                mounted[path] = Mounted(f"{run.folder}/settings/{number}", given, users, identity)
+        return Protected(mounted, inherited, notices, memo)
+
+
+def opened(run: Run) -> list[str]:
+    """`--rw` with a path in the project lifts the protection and the review there."""
+    root = run.workspace.root
+    paths = [path for path in run.policy.rw if within(path, root) and path != root]
+    return [path for path in paths if not resolve_links(path)[0]]
+
+
+def identity_if_alone(path: str) -> Identity | None:
+    """None for a file with a second name, and where a new file could not be told from it."""
+    if ROOT.kind(path) != "file":
+        return None
+    parent, _, name = path.rpartition("/")
+    with ROOT.sub(parent) as folder:
+        fd = open_file(folder.fd, name)
+    try:
+        identity = identity_of(fd)
+        return identity if identity[1] and os.fstat(fd).st_nlink == 1 else None
+    finally:
+        os.close(fd)
+
+
+def _is_small_file(entry: Entry | None) -> bool:
+    return entry is not None and entry.kind == "file" and entry.size <= MAX_SETTINGS
+
+
+def _has_room(listing: Manifest, path: str) -> bool:
+    """Whether a private version can be mounted: at most a settings folder must be made for it."""
+    if entry := listing.entry(path):
+        return _is_small_file(entry)
+    steps = path.split("/")
+    for depth, name in enumerate(steps[:-1], start=1):
+        if (folder := "/".join(steps[:depth])) not in listing.folders:
+            return name.startswith(".") and listing.entry(folder) is None
+    return True
+
+
+def _inherited(
+    store: SnapshotStore, run: Run, listing: Manifest, paths: Collection[str]
+) -> dict[str, Entry | None]:
+    """The user's version of each file that a run which is still open may have written."""
+    inherited: dict[str, Entry | None] = {}
+    baselines = []
+    for other in store.open_runs() if paths else ():
+        try:
+            launch, before = store.launch(other), store.baseline(other)
+        except DamagedRecordError:
+            continue  # That run's own review says so.
+        if other != run.id and launch and before:
+            baselines.append((before.taken, launch, {path: before.entry(path) for path in paths}))
+    for _, launch, entries in sorted(baselines, key=lambda each: -each[0]):
+        for path, was in entries.items():
+            now, mounted = listing.entry(path), launch.mounted.get(path)
+            if now and path in launch.inherited:
+                inherited[path] = launch.inherited[path]
+            elif now and (was is None or was.stamp != now.stamp):
+                identity = mounted and mounted.identity
+                if not identity or identity != identity_if_alone(f"{run.workspace.root}/{path}"):
+                    inherited[path] = was
+    return inherited

@@ -1,0 +1,270 @@
+"""File contents by SHA-256, each stored once.
+
+Contents are appended to pack files, since creating a file for each would take most of a first
+snapshot's time. A pack counts only once its index has been written.
+"""
+
+import errno
+import fcntl
+import hashlib
+import os
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from flar.adapters.linux.safefs import ROOT, Tree
+from flar.domain.errors import FlarError
+from flar.domain.manifest import DIGEST_SIZE, LINKED, Entry
+
+CHUNK = 1 << 20
+_PACK_SIZE = 64 << 20
+_SMALL_PACK = 4 << 20
+_WASTE = 0.2
+"""The share of a pack that must be unused before it is written anew."""
+_LOCATION = struct.Struct("<32sQQQ")
+"""Digest, pack, offset, size."""
+_NO_HARD_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP, errno.ENOSPC)
+
+
+class MissingContentError(FlarError):
+    def __init__(self, folder: str) -> None:
+        super().__init__(f"a copy in {folder} is missing or damaged. Check that disk.")
+
+
+class DigestTable:
+    """Records that start with a digest. A third of the memory that a dict would take."""
+
+    def __init__(self, record_size: int) -> None:
+        self._size = record_size
+        self._buckets: dict[int, bytearray] = {}
+
+    def add(self, record: bytes) -> None:
+        self._buckets.setdefault(record[0] << 4 | record[1] >> 4, bytearray()).extend(record)
+
+    def find(self, digest: bytes) -> bytes | None:
+        bucket = self._buckets.get(digest[0] << 4 | digest[1] >> 4, b"")
+        at = bucket.find(digest)
+        return None if at < 0 else bytes(bucket[at : at + self._size])
+
+
+class Contents:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self._packs, self._links = f"{folder}/packs", f"{folder}/links"
+        self._table: DigestTable | None = None
+        self._pack, self._fd, self._written, self._added = 0, -1, 0, bytearray()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """One writer at a time. What it has not committed when the block ends is dropped."""
+        ROOT.make_folder(self._packs)
+        lock = os.open(self._packs, os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self._table = None
+            yield
+        finally:
+            self.roll_back()
+            os.close(lock)
+
+    def free_space(self) -> int:
+        found = os.statvfs(self._packs)
+        return found.f_bavail * found.f_frsize
+
+    def size(self) -> int:
+        return ROOT.disk_usage(self._packs)
+
+    # Reading
+
+    def has(self, digest: bytes) -> bool:
+        return self._locations().find(digest) is not None
+
+    def chunks(self, digest: bytes) -> Iterator[bytes]:
+        """Raises MissingContentError, at the latest after the last chunk."""
+        fd, offset, size = self._open(digest)
+        try:
+            check = hashlib.sha256()
+            while size and (chunk := os.pread(fd, min(size, CHUNK), offset)):
+                check.update(chunk)
+                offset, size = offset + len(chunk), size - len(chunk)
+                yield chunk
+        finally:
+            os.close(fd)
+        if check.digest() != digest:
+            raise MissingContentError(self.folder)
+
+    def read(self, digest: bytes) -> bytes:
+        return b"".join(self.chunks(digest))
+
+    def link_of(self, entry: Entry) -> str | None:
+        """The hard link to a file, unless it has been written since."""
+        path = f"{self._links}/{entry.inode}"
+        found = ROOT.stat(path)
+        is_intact = found and (found.st_size, found.st_mtime_ns) == (entry.size, entry.mtime)
+        return path if is_intact else None
+
+    def _open(self, digest: bytes) -> tuple[int, int, int]:
+        # A reader holds no lock, so the pack may have been written anew under another name.
+        for _ in range(2):
+            if record := self._locations().find(digest):
+                _, pack, offset, size = _LOCATION.unpack(record)
+                with suppress(FileNotFoundError):
+                    return os.open(self._path(pack), os.O_RDONLY | os.O_CLOEXEC), offset, size
+            self._table = None
+        raise MissingContentError(self.folder)
+
+    def _locations(self) -> DigestTable:
+        if self._table is None:
+            self._table = DigestTable(_LOCATION.size)
+            for _, records in self._indexes():
+                for record in records:
+                    self._table.add(record)
+        return self._table
+
+    def _indexes(self) -> Iterator[tuple[int, list[bytes]]]:
+        """Without what lies past the end of its pack, as it can after a power cut."""
+        for name, _ in ROOT.entries(self._packs):
+            if name.endswith(".index"):
+                pack, size = int(name.removesuffix(".index"), 16), _LOCATION.size
+                index = ROOT.read_or_none(f"{self._packs}/{name}", 1 << 32) or b""
+                found = ROOT.stat(self._path(pack))
+                records = [index[at - size : at] for at in range(size, len(index) + 1, size)]
+                while records and not _is_within(records[-1], pack, found):
+                    records.pop()
+                yield pack, records
+
+    def _path(self, pack: int, suffix: str = "pack") -> str:
+        return f"{self._packs}/{pack:016x}.{suffix}"
+
+    # Writing
+
+    def add(self, content: bytes) -> bytes:
+        digest = hashlib.sha256(content).digest()
+        if not self.has(digest):
+            start = self._begin()
+            self._append(content)
+            self._record(digest, start)
+        return digest
+
+    def add_stream(self, chunks: Iterable[bytes]) -> bytes:
+        start, check = self._begin(), hashlib.sha256()
+        try:
+            for chunk in chunks:
+                check.update(chunk)
+                self._append(chunk)
+            if not self.has(check.digest()):
+                self._record(check.digest(), start)
+                start = self._written
+        finally:
+            if self._fd >= 0 and start != self._written:
+                os.ftruncate(self._fd, start)
+                self._written = start
+        return check.digest()
+
+    def link(self, folder: int, name: str, inode: int) -> bytes | None:
+        """A hard link survives a deletion or a replacement, but not a write. None if it fails."""
+        with ROOT.sub(self._links, create=True) as links:
+            if not _link(folder, name, links, inode):
+                return None
+        return LINKED + inode.to_bytes(8, "little")
+
+    def commit(self) -> None:
+        if self._added:
+            ROOT.write(self._path(self._pack, "index"), bytes(self._added))
+            os.close(self._fd)
+            self._fd, self._added = -1, bytearray()
+
+    def roll_back(self) -> None:
+        if self._fd >= 0:
+            os.close(self._fd)
+            ROOT.unlink(self._path(self._pack))
+            self._fd, self._added, self._table = -1, bytearray(), None
+
+    def _begin(self) -> int:
+        if self._fd >= 0 and self._written >= _PACK_SIZE:
+            self.commit()
+        if self._fd < 0:
+            self._pack, self._written = int.from_bytes(os.urandom(8)), 0
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC
+            self._fd = os.open(self._path(self._pack), flags, 0o600)
+        return self._written
+
+    def _append(self, content: bytes) -> None:
+        while content:
+            sent = os.pwrite(self._fd, content, self._written)
+            self._written += sent
+            content = content[sent:]
+
+    def _record(self, digest: bytes, start: int) -> None:
+        record = _LOCATION.pack(digest, self._pack, start, self._written - start)
+        self._added += record
+        self._locations().add(record)
+
+    # Pruning
+
+    def keep_only(self, digests: Iterable[bytes]) -> None:
+        """Deletes what no record needs. A pack goes only when its successor is on the disk."""
+        needed = DigestTable(DIGEST_SIZE)
+        for digest in digests:
+            if not needed.find(digest):
+                needed.add(digest)
+        for name, _ in ROOT.entries(self._links):
+            if not needed.find(LINKED + int(name).to_bytes(8, "little")):
+                ROOT.unlink(f"{self._links}/{name}")
+        replaced: list[int] = []
+        for pack, records in self._indexes():
+            live = [_LOCATION.unpack(each) for each in records if needed.find(each[:DIGEST_SIZE])]
+            size = sum(each[3] for each in live)
+            if size < _SMALL_PACK or size < (1 - _WASTE) * os.stat(self._path(pack)).st_size:
+                self._take_over(pack, live)
+                replaced.append(pack)
+            if self._written >= _PACK_SIZE or not self._added:
+                self._retire(replaced)
+        self._retire(replaced)
+        names = {name for name, _ in ROOT.entries(self._packs)}
+        for name in names:
+            if f"{name.partition('.')[0]}.index" not in names or ".flar-" in name:
+                ROOT.unlink(f"{self._packs}/{name}")
+        self._table = None
+
+    def count_packs(self) -> int:
+        return len(ROOT.entries(self._packs)) // 2
+
+    def _take_over(self, pack: int, live: list[tuple[bytes, int, int, int]]) -> None:
+        if not live:
+            return
+        self._begin()
+        with open(self._path(pack), "rb") as source:
+            for digest, _, offset, size in live:
+                self._added += _LOCATION.pack(digest, self._pack, self._written, size)
+                for at in range(0, size, CHUNK):
+                    self._append(os.pread(source.fileno(), min(CHUNK, size - at), offset + at))
+
+    def _retire(self, packs: list[int]) -> None:
+        if self._added:
+            os.fsync(self._fd)
+            self.commit()
+            with open(self._path(self._pack, "index"), "rb") as index:
+                os.fsync(index.fileno())
+        while packs:
+            pack = packs.pop()
+            ROOT.unlink(self._path(pack, "index"))
+            ROOT.unlink(self._path(pack))
+
+
+def _is_within(record: bytes, pack: int, found: os.stat_result | None) -> bool:
+    _, owner, offset, size = _LOCATION.unpack(record)
+    return found is not None and owner == pack and offset + size <= found.st_size
+
+
+def _link(folder: int, name: str, links: Tree, inode: int) -> bool:
+    try:
+        os.link(name, str(inode), src_dir_fd=folder, dst_dir_fd=links.fd, follow_symlinks=False)
+    except FileExistsError:
+        pass
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINK:
+            raise
+        return False
+    found = os.lstat(name, dir_fd=folder)
+    return os.path.samestat(os.lstat(str(inode), dir_fd=links.fd), found)

@@ -1,0 +1,98 @@
+"""The end of a run: the review, the record of its changes, and what the user must know."""
+
+from collections.abc import Iterator
+
+from flar.adapters.linux.safefs import resolve_links
+from flar.adapters.review.private import PrivateFiles
+from flar.adapters.review.review import Reviewer, save_copies
+from flar.adapters.snapshots.differences import differences
+from flar.adapters.snapshots.plain_git import PlainGits
+from flar.adapters.snapshots.pruning import prune_if_due
+from flar.adapters.snapshots.records import DamagedRecordError
+from flar.adapters.snapshots.store import Launch, SnapshotStore, save_changes, store_of
+from flar.domain import review, summaries
+from flar.domain.changes import ChangeSet
+from flar.domain.manifest import Manifest
+from flar.domain.paths import within
+from flar.domain.ports import Runs, Stores
+from flar.domain.run import Finding, Report, Run
+
+
+class SnapshotFinisher:
+    def __init__(self, stores: Stores, runs: Runs, gits: PlainGits, reviewer: Reviewer) -> None:
+        self._stores, self._runs, self._gits, self._reviewer = stores, runs, gits, reviewer
+
+    def finish(self, run: Run, report: Report) -> None:
+        store = store_of(self._stores, run.workspace)
+        if run.id not in store.open_runs():
+            return
+        with store.contents.writing():
+            if store.open_runs() == [run.id]:
+                PrivateFiles(store, run).remove_placeholders()
+            try:
+                launch, before = store.launch(run.id), store.baseline(run.id)
+            except DamagedRecordError as error:
+                launch = before = None
+                report(Finding(f"{error} So this run was not reviewed, and cannot be undone."))
+            has_stored = False
+            # Without both, the agent never started.
+            if launch and before:
+                has_stored = self._record(run, store, launch, before, report)
+            del before
+            store.close(run.id)
+            prune_if_due(store, lambda: self._runs.all(run.workspace), has_stored)
+
+    def _record(
+        self, run: Run, store: SnapshotStore, launch: Launch, before: Manifest, report: Report
+    ) -> bool:
+        # The review comes first: it must be done even if the disk has no room for the rest.
+        walked = self._reviewer.review(run, store, launch, before, report)
+        save_copies(run, store, launch, report)
+        changed, after = differences(run, store, self._gits, launch, before, walked, report)
+        if not changed.is_empty:
+            save_changes(run, changed)
+            for text in self._warnings(run, store, launch, before, changed):
+                report(Finding(text))
+            flag = " --repo" if run.workspace.root != run.workspace.start else ""
+            flag += f" --run {run.id}" if changed.overlapped else ""
+            commands = f"`flar diff{flag}` shows that, and `flar undo{flag}` takes it back."
+            report(Finding(f"changed {summaries.changed(changed)}. {commands}", routine=True))
+        if after is not before:
+            store.save_latest(after)
+        return after is not before
+
+    def _warnings(
+        self, run: Run, store: SnapshotStore, launch: Launch, before: Manifest, changed: ChangeSet
+    ) -> Iterator[str]:
+        from flar.adapters.snapshots.losses import Losses
+
+        root = run.workspace.root
+        links, programs, unread, unsaved = [], [], [], []
+        for path, was, now in changed.files:
+            if was and was.kind == "file" and was.area == "work" and not was.is_copied:
+                unsaved += [] if was.is_linked and store.contents.link_of(was) else [path]
+            if now is None:
+                continue
+            if now.area == "unread":
+                unread.append(path)
+            elif now.kind == "link" and review.is_link_of_note(path, now.area):
+                if not within(end := resolve_links(f"{root}/{path}")[1], root):
+                    links.append(f"{path} -> {end}")
+            if now.area == "rebuildable" and review.is_start_up(path) and not now.is_folder:
+                programs += [path] if changed.unit_of(path) in before.folders else []
+        if unread:
+            yield summaries.unchecked(unread)
+        if links:
+            yield f"new links lead out of the project: {summaries.names(links)}"
+        if programs:
+            yield f"changed installed programs or start-up files: {summaries.names(programs)}"
+        losses = Losses(self._gits, run.workspace, store.contents)
+        lost = [each for change in changed.repositories for each in losses.commits(change)]
+        lost += set(losses.files(changed, launch.checkouts)).difference(unsaved)
+        if lost:
+            yield (
+                f"deleted or overwrote what git cannot bring back: {summaries.names(lost)}. "
+                f"`flar undo --run {run.id}` can."
+            )
+        if unsaved:
+            yield f"changed or deleted what the snapshot has no copy of: {summaries.names(unsaved)}"

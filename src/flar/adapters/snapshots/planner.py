@@ -1,0 +1,124 @@
+"""A run's part of the plan: what is hidden and protected in the project, and its snapshot."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from flar.adapters.linux.safefs import ROOT
+from flar.adapters.review.private import PrivateFiles
+from flar.adapters.review.protection import Protected, Protection
+from flar.adapters.snapshots import git_files
+from flar.adapters.snapshots.capture import DISK_FULL, capture, uncovered
+from flar.adapters.snapshots.store import Launch, SnapshotStore, store_of
+from flar.adapters.snapshots.survey import Surveys
+from flar.adapters.snapshots.walk import walk, walk_some
+from flar.domain import summaries
+from flar.domain.errors import SandboxError
+from flar.domain.manifest import Manifest
+from flar.domain.mounts import Mount, fresh
+from flar.domain.plan import PlanFragment, Step
+from flar.domain.ports import Stores
+from flar.domain.run import Run
+
+_STALE_SECONDS = 2
+_SLOW_BYTES = 1 << 30
+
+
+class SnapshotPlanner:
+    def __init__(
+        self, stores: Stores, surveys: Surveys, protection: Protection, say: Callable[[str], object]
+    ) -> None:
+        self._stores, self._surveys, self._protection, self._say = stores, surveys, protection, say
+
+    def plan(self, run: Run) -> PlanFragment:
+        store, walked = store_of(self._stores, run.workspace), self._surveys.of(run).walked
+        hidden = self._surveys.hidden(run)
+        protected = self._protection.plan(run, store, walked, hidden)
+        launch = Launch(
+            folder=run.folder,
+            reach=PrivateFiles(store, run).name,
+            git_directories=walked.git_directories,
+            repositories=walked.repositories,
+            checkouts=git_files.checkouts(self._surveys.repositories(run)),
+            mounted=protected.mounted,
+            inherited=protected.inherited,
+        )
+        steps = [
+            Step(
+                "take a snapshot of the project",
+                partial(self._take, run, store, launch, protected),
+                "start",
+            )
+        ]
+        if protected.mounted:
+            description = "copy the project's settings that git would not show"
+            steps.insert(0, Step(description, partial(self._copy_settings, run, store, launch)))
+        why = "obeyed unasked, and git would not show a change"
+        root = run.workspace.root
+        return PlanFragment(
+            restrictions=tuple(
+                fresh("empty" if ROOT.kind(path) == "dir" else "blank", path, "--hide")
+                for path in hidden
+            ),
+            covers=tuple(
+                Mount("rw", f"{root}/{path}", each.source, why)
+                for path, each in protected.mounted.items()
+            ),
+            steps=tuple(steps),
+        )
+
+    def _copy_settings(self, run: Run, store: SnapshotStore, launch: Launch) -> None:
+        with _explained(store), store.contents.writing():
+            store.open(run.id, launch)
+            PrivateFiles(store, run).prepare(launch.mounted)
+
+    def _take(self, run: Run, store: SnapshotStore, launch: Launch, protected: Protected) -> None:
+        root = run.workspace.root
+        walked, previous, listed_at = self._surveys.of(run)
+        self._surveys.release(run)
+        with _explained(store), store.contents.writing():
+            if not store.is_latest(previous):
+                # Another run has replaced it, and may have pruned what only it needed.
+                previous = store.latest()
+            if time.monotonic() - listed_at > _STALE_SECONDS:
+                # The user may have edited while flar waited for an answer, a fork or this lock.
+                walked = walk(root, previous, set(launch.git_directories.values()))
+                launch.inherited.update(dict.fromkeys(PrivateFiles(store, run).placeholders()))
+            listed = with_state(walked.manifest, launch, store)
+            snapshot = capture(root, listed, previous, store.contents, self._announce)
+            store.open(run.id, launch)
+            if snapshot is not previous:
+                store.save_latest(snapshot)
+            store.keep_as_baseline(run.id)
+            protected.memo.save()
+            gaps = list(uncovered(snapshot.work_tree()))
+            for notice in (*protected.notices, *summaries.not_covered(gaps)):
+                if store.is_new(notice):
+                    self._say(notice)
+
+    def _announce(self, size: int) -> None:
+        if size >= _SLOW_BYTES:
+            self._say(
+                f"copying {summaries.size(size)} for `flar undo`. Later runs copy only changes."
+            )
+
+
+def with_state(tree: Manifest, launch: Launch, store: SnapshotStore) -> Manifest:
+    """The work tree's listing, with those of git's state and the private files."""
+    state = git_files.list_state(launch.checkouts) | walk_some(store.private, lambda path: True)
+    return tree._replace(folders=tree.folders | state)
+
+
+@contextmanager
+def _explained(store: SnapshotStore) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        remedy = (
+            f"Make room for {store.folder}, or run `flar forget`."
+            if error.errno in DISK_FULL
+            else "Check that file, and run flar again."
+        )
+        where = f" ({error.filename})" if error.filename else ""
+        raise SandboxError(f"cannot take a snapshot: {error.strerror}{where}. {remedy}") from None
