@@ -1,4 +1,4 @@
-"""The guard and the agent's home on the supervisor's ports, until each implements them itself."""
+"""The guard on the supervisor's ports, until it implements them itself."""
 
 import os
 from functools import partial
@@ -7,59 +7,6 @@ from typing import Any
 from flar.adapters.linux.polling import readable
 from flar.domain.plan import Plan, PlanFragment, Step
 from flar.domain.run import Finding, Report, Run
-
-
-class Home:
-    def __init__(self, *parts: Any) -> None:
-        self._profiles, self._installs, self._homes, self._stores = parts[:4]
-        self._sharing, self._seeder, self._live = parts[4:]
-        self._loan: Any = None
-
-    def plan(self, run: Run) -> PlanFragment:
-        if not run.agent:
-            return PlanFragment()
-        profile, workspace = self._profiles.named(run.agent), run.workspace
-        program = self._installs.find(profile, workspace)
-        mounts = (
-            self._installs.part(program, profile, workspace, self._live).mounts if program else ()
-        )
-        self._loan = loan = self._homes.lend(profile, workspace, run.policy, self._live)
-        how = self._sharing.decide(profile, workspace, run.policy.history)
-        shared = self._sharing.part(profile, workspace, how)
-
-        def prepare() -> None:
-            store = self._stores.of(profile, workspace)
-            with store.changing():
-                self._seeder.open(store, profile, workspace, how)
-                self._sharing.prepare(profile, workspace, how)
-                loan.prepare()
-
-        fragment: PlanFragment = loan.part._replace(
-            mounts=(*mounts, *loan.part.mounts, *shared.mounts),
-            notices=(*loan.part.notices, *shared.notices),
-            closed_ports=tuple(loan.closed_ports),
-            steps=(Step("seed the history", prepare),),
-        )
-        return fragment
-
-    def open(self, sandbox: Any) -> None:
-        if self._loan:
-            self._loan.attach(sandbox.root.sub(sandbox.plan.home).fd)
-
-    async def serve(self, loop: Any) -> None:
-        import trio
-
-        while self._loan:
-            changes, is_sure = self._loan.follow()
-            with trio.move_on_after(float("inf") if is_sure else 1):
-                await trio.lowlevel.wait_readable(changes)
-            await trio.sleep(0.05)
-
-    def close(self, report: Report) -> None:
-        if self._loan:
-            self._loan.settle()
-            for line in self._loan.losses:
-                report(Finding(line))
 
 
 class Guard:

@@ -15,6 +15,14 @@ def matches(name: str, pattern: str) -> bool:
     return name.startswith(start) and name[len(start) :].endswith(rest)
 
 
+def matching(names: list[str], pattern: str) -> list[str]:
+    """As a shell would choose them: a name that starts with a dot is skipped."""
+    if pattern.startswith("*") and "*" not in pattern[1:]:
+        suffix = pattern[1:]
+        return [name for name in names if name.endswith(suffix) and name[0] != "."]
+    return [name for name in names if matches(name, pattern) and name[0] != "."]
+
+
 def slots(node: Any, path: str) -> Iterator[tuple[Document, str]]:
     """Each table and key that `path` names."""
     step, _, rest = path.partition(".")

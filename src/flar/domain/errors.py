@@ -45,6 +45,10 @@ class KeyringError(Exception):
     """Why the host's keyring gave no login. The run goes on without it."""
 
 
+class KeyringLockedError(KeyringError):
+    pass
+
+
 class NoSuchItemError(KeyringError):
     pass
 

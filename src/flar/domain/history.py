@@ -5,12 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
+from flar.domain import slugs
+from flar.domain.agent import Profile
 from flar.domain.workspace import Workspace
 
 Reason = Literal[
     "other_project", "also_elsewhere", "foreign_parent", "unattributed", "damaged", "too_large"
 ]
 Withheld = Counter[Reason]
+SHARED_COPY = "fork/shared"
+"""Where a store has the transcripts of runs with `--history shared`."""
 _ID = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
 
 
@@ -30,26 +34,31 @@ class Session(NamedTuple):
     modified: float
     title: str = ""
     parent: str = ""
+    folder: str = ""
+    """The project that it names, if any."""
+    log: str = ""
+    """The file that grows with each turn."""
 
 
-class Transcripts(NamedTuple):
+class ProjectFolder(NamedTuple):
     """For an agent that keeps one folder of transcripts per project."""
 
     slug: str
     memory_slug: str
-    shared: bool
-    collides: bool
-    is_mixed: bool = False
-    """Whether the folder holds, or may come to hold, words of another project."""
 
 
 class SeedPlan(NamedTuple):
     sources: tuple[Source, ...]
     sessions: tuple[Session, ...]
     withheld: Mapping[Reason, int]
-    extras: tuple[str, ...]
+    extras: tuple[str, ...] = ()
     """Entries of the host's home that belong to the project but to no one session."""
-    transcripts: Transcripts | None
+    memory: str = ""
+    """The folder of memory files to take in."""
+    collides: bool = False
+    """Whether another folder has the same slug."""
+    host_stamps: Mapping[str, int] = {}
+    """The state of the host's files that this plan is for."""
 
 
 class SeedRecord(NamedTuple):
@@ -57,17 +66,51 @@ class SeedRecord(NamedTuple):
 
     seeded_at: float
     sessions: tuple[str, ...]
-    """Every session that was ever forked. One that was deleted inside does not come back."""
+    """Every session that was ever forked, so that one deleted inside does not come back."""
     shared: tuple[str, ...] = ()
-    """Sessions of which all but the transcript was forked."""
+    """Only format 1 has these: sessions of which all but the transcript was forked."""
 
 
-def coverage(workspace: Workspace, how: Transcripts | None) -> set[str]:
+def project_folder(profile: Profile, workspace: Workspace) -> ProjectFolder | None:
+    rules = profile.history.sharing
+    if not rules.folder:
+        return None
+    folder = workspace.start if slugs.resolves_links(rules.slug) else workspace.spelled
+    slug = slugs.slug(folder, rules.slug)
+    # Memory is filed under the repository's main checkout.
+    is_main = workspace.repository == workspace.start
+    memory_slug = slug if is_main else slugs.slug(workspace.repository, rules.slug)
+    return ProjectFolder(slug, memory_slug)
+
+
+def follows_host(profile: Profile) -> bool:
+    """Whether the sessions and memory that the host gains come in at each launch."""
+    rules = profile.history.sharing
+    return bool(rules.folder) and not rules.always_forked
+
+
+def is_shared(profile: Profile, mode: str | None) -> bool:
+    return mode == "shared" and follows_host(profile)
+
+
+def coverage(profile: Profile, workspace: Workspace) -> set[str]:
     """What a seeding takes care of. A run that needs more than its fork covers tops it up."""
-    if how is None:
-        return {workspace.root, workspace.start}
-    # An earlier `--history fork` does not cover the sessions that were shared since.
-    return set() if how.shared else {f"{how.slug}/{'for good' if how.is_mixed else 'asked'}"}
+    folder = project_folder(profile, workspace)
+    return {f"{folder.slug}/asked"} if folder else {workspace.root, workspace.start}
+
+
+def attributed(
+    found: Iterable[Session], workspace: Workspace, collides: bool, withheld: Withheld
+) -> list[Session]:
+    """In a folder that another project uses too, a session must name this project itself."""
+    sessions = list(found)
+    ours = [each for each in sessions if not collides or each.folder in workspace.names]
+    withheld["unattributed"] += len(sessions) - len(ours)
+    return ours
+
+
+def filled(template: str, **values: str) -> str:
+    return re.sub(r"\{(\w+)\}", lambda found: values[found[1]], template)
 
 
 def is_id(text: object) -> bool:
@@ -84,8 +127,8 @@ def choose(
     """
     best: dict[str, Session] = {}
     for session in found:
-        rival = best.get(session.id)
-        if session.id not in present and (rival is None or session.size > rival.size):
+        other = best.get(session.id)
+        if session.id not in present and (other is None or session.size > other.size):
             best[session.id] = session
     children = defaultdict(list)
     for session in best.values():

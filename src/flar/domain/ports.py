@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 from flar.domain.agent import Profile
 from flar.domain.connections import RunLog
-from flar.domain.history import SeedPlan, SeedRecord, Transcripts
+from flar.domain.history import SeedRecord
 from flar.domain.plan import Plan, PlanFragment, Secret
 from flar.domain.policy import Settings
 from flar.domain.run import Finding, Report, Run
@@ -191,58 +191,9 @@ class StoresOf(Protocol[AnyStore]):
 Stores = StoresOf[Store]
 
 
-class Sharing(Protocol):
-    def decide(self, profile: Profile, workspace: Workspace, mode: str) -> Transcripts | None: ...
-    def part(
-        self, profile: Profile, workspace: Workspace, how: Transcripts | None
-    ) -> PlanFragment: ...
-    def prepare(self, profile: Profile, workspace: Workspace, how: Transcripts | None) -> None: ...
-    def host_folder(self, profile: Profile, how: Transcripts | None) -> str: ...
-
-
-class History(Protocol):
-    def ready(self, profile: Profile) -> AbstractContextManager[None]:
-        """Held around a `plan` and its `fork`."""
-
-    def plan(
-        self, profile: Profile, workspace: Workspace, how: Transcripts | None, detailed: bool
-    ) -> SeedPlan: ...
-    def fork(
-        self, profile: Profile, workspace: Workspace, plan: SeedPlan, advance: Callable[[int], None]
-    ) -> list[str]: ...
-    def count(self, profile: Profile, workspace: Workspace, how: Transcripts | None) -> int: ...
-
-
 class Keyring(Protocol):
     def read(self, items: Sequence[Mapping[str, str]], unlock: bool) -> tuple[Secret, ...]:
         """Raises KeyringError if none of the items can be had."""
-
-
-class Loan(Protocol):
-    """An agent's login and settings, for one run."""
-
-    part: PlanFragment
-    login: str
-    losses: list[str]
-    """After `settle`: what the user should know did not last."""
-    closed_ports: list[int]
-    """Ports of the agent's base URLs that are on this machine, and not allowed."""
-
-    def prepare(self) -> None: ...
-    def attach(self, home_fd: int) -> None: ...
-    def follow(self) -> tuple[int, bool]:
-        """Takes in what has changed. Returns a descriptor that becomes readable at the next
-        change, and whether that can be relied on.
-        """
-
-    def refreshed(self, problem: str) -> None: ...
-    def settle(self) -> None: ...
-
-
-class Homes(Protocol):
-    def lend(
-        self, profile: Profile, workspace: Workspace, policy: Settings, live: bool
-    ) -> Loan: ...
 
 
 Relock = Callable[[str, bool], bool]

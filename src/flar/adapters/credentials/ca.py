@@ -1,8 +1,7 @@
-"""The certificate with which flar answers for a token host, and the authority behind it."""
+"""The certificate with which flar answers for a token host, and the CA that signed it."""
 
 import os
 import time
-from contextlib import suppress
 
 from flar.adapters.linux.safefs import ROOT
 
@@ -10,18 +9,23 @@ _YEAR = 365 * 24 * 3600
 _CERTIFICATE = b"-----BEGIN CERTIFICATE-----"
 
 
-def key_and_chain(cache_dir: str, host: str, may_write: bool) -> bytes:
+class Certificates:
     """Kept between runs, since making one would add half to a launch."""
-    path = f"{cache_dir}/certificates/{host}.pem"
-    with suppress(OSError):
-        if 0 <= time.time() + 1 - os.stat(path).st_mtime < _YEAR:
-            if (kept := ROOT.read(path, 1 << 16)).count(b"-----END") == 3:
-                return kept
-    made = _issue(host)
-    with suppress(OSError):
-        if may_write:
-            ROOT.write(path, made)
-    return made
+
+    def __init__(self, cache_dir: str) -> None:
+        self._folder = f"{cache_dir}/certificates"
+
+    def find(self, host: str) -> bytes | None:
+        """The key and chain. None if there is none, or it is old or cut short."""
+        path = f"{self._folder}/{host}.pem"
+        status = ROOT.stat(path)
+        if status is None or not 0 <= time.time() + 1 - status.st_mtime < _YEAR:
+            return None
+        chain = ROOT.read_or_none(path, 1 << 16)
+        return chain if chain and chain.count(b"-----END") == 3 else None
+
+    def make(self, host: str) -> None:
+        ROOT.write(f"{self._folder}/{host}.pem", _issue(host))
 
 
 def ca_certificate_of(chain: bytes) -> bytes:
@@ -29,7 +33,7 @@ def ca_certificate_of(chain: bytes) -> bytes:
 
 
 def _issue(host: str) -> bytes:
-    """The authority's key signs this one certificate, and is then thrown away."""
+    """The CA's key signs this one certificate, and is then thrown away."""
     from datetime import UTC, datetime, timedelta
 
     from cryptography import x509

@@ -2,30 +2,33 @@
 
 import os
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
-from flar.adapters.history import indexes
-from flar.adapters.history.heads import filled
-from flar.adapters.history.sharing import own_entries
+from flar.adapters.history import collisions, indexes, memory
+from flar.adapters.history.sources import UNREADABLE, host_source, open_source, own_entries
 from flar.adapters.history.staging import Staging
-from flar.adapters.history.survey import Seen, Survey, open_source
+from flar.adapters.history.stamps import StampRecord, stamps_of
+from flar.adapters.history.survey import Seen, Survey
+from flar.adapters.history.transfer import Transfer
 from flar.adapters.history.worker import DatabaseWorker
 from flar.adapters.host.view import expand
 from flar.adapters.linux.safefs import ROOT, resolve_links
-from flar.adapters.state.store import FolderStores
+from flar.adapters.state.store import FolderStore, FolderStores
 from flar.domain import slugs
 from flar.domain.agent import Profile
 from flar.domain.errors import SandboxError
 from flar.domain.history import (
     SeedPlan,
     SeedRecord,
+    Session,
     Source,
-    Transcripts,
-    Withheld,
+    attributed,
     choose,
     coverage,
+    filled,
+    follows_host,
+    project_folder,
 )
 from flar.domain.paths import absolute
 from flar.domain.workspace import Host, Workspace
@@ -44,96 +47,155 @@ class HistoryForks:
         with closing(self._worker):
             yield
 
-    def plan(
-        self, profile: Profile, workspace: Workspace, how: Transcripts | None, detailed: bool
-    ) -> SeedPlan:
-        """What a first seeding would fork or, for a seeded store, what a refresh would add.
-
-        Only a `detailed` plan, which is for showing, has titles and counts damaged index lines.
-        """
-        store = self._stores.of(profile, workspace)
-        record = store.record()
-        withheld: Withheld = Counter()
-        sources = self._sources(profile, workspace)
-        survey = Survey(profile, workspace, how, withheld, detailed, self._seen)
-        found = [session for source in sources for session in survey.sessions(source)]
-        present = frozenset(record.sessions if record else ())
-        present |= frozenset(record.shared if record and how and how.shared else ())
-        sessions = choose(found, present, withheld)
-        for source in sources if detailed else ():
-            with open_source(source) as tree:
-                for index in profile.history.indexes:
-                    if index.format == "jsonl":
-                        withheld["damaged"] += indexes.count_damaged(tree, index)
-        return SeedPlan(sources, sessions, +withheld, _extras(profile, how, record), how)
+    def plan(self, profile: Profile, workspace: Workspace, detailed: bool) -> SeedPlan:
+        """Only a `detailed` plan, which is for showing, has titles and counts damaged lines."""
+        store, folder = self._stores.of(profile, workspace), project_folder(profile, workspace)
+        record, sources = store.record(), self._sources(profile, workspace)
+        stamps, changed = {}, None
+        if follows_host(profile):
+            stamps = stamps_of(host_source(profile, self._host), profile, workspace)
+            changed = StampRecord(store, "host", workspace).changed(stamps) if record else None
+        survey = Survey(profile, workspace, detailed, self._seen)
+        withheld = survey.withheld
+        found = [session for source in sources for session in survey.sessions(source, changed)]
+        collides = folder is not None and (
+            survey.saw_neighbour or collisions.collides(profile, workspace, folder, store)
+        )
+        found = attributed(found, workspace, collides, withheld)
+        if changed is None:
+            sessions = choose(found, frozenset(record.sessions if record else ()), withheld)
+        else:
+            sessions = choose(self._lacking(profile, workspace, found), frozenset(), withheld)
+        if detailed:
+            withheld["damaged"] += _damaged_lines(profile, sources)
+        plan = SeedPlan(sources, sessions, +withheld, collides=collides, host_stamps=stamps)
+        # What cannot be attributed is forked only when no other project shares the folder.
+        if folder is None or collides:
+            return plan
+        rules = profile.history.sharing
+        extras = tuple(filled(e, slug=folder.slug) for e in (*rules.content, *rules.attachments))
+        if (record and changed is None) or collisions.memory_collides(profile, workspace):
+            return plan._replace(extras=extras)
+        return plan._replace(extras=extras, memory=filled(rules.memory, slug=folder.memory_slug))
 
     def fork(
         self, profile: Profile, workspace: Workspace, plan: SeedPlan, advance: Callable[[int], None]
     ) -> list[str]:
-        """Call with the store's `changing` lock held. Returns what the user should be told."""
-        store = self._stores.of(profile, workspace)
-        record, how = store.record(), plan.transcripts
-        folder = store.staging
+        """Call with the store's `changing` lock held."""
+        store, folder = self._stores.of(profile, workspace), project_folder(profile, workspace)
         try:
-            ROOT.remove(folder)
-            with Staging(folder, store.home if record else None, self._worker) as staging:
-                notes = staging.build(profile, workspace, plan, advance)
-                before = record or SeedRecord(time.time(), ())
-                if how and how.shared:
-                    updated = before._replace(
-                        shared=tuple(sorted({*before.shared, *staging.forked}))
-                    )
-                else:
-                    updated = before._replace(
-                        sessions=tuple(sorted({*before.sessions, *staging.forked}))
-                    )
-                store.stage_record(updated, coverage(workspace, how))
-                staging.publish(store.fork)
+            if folder and plan.collides:
+                collisions.remember_collision(folder, store)
+            notes = []
+            if follows_host(profile) and store.state() == "seeded":
+                dest = Source(store.home, trusted=False)
+                notes += take_in(profile, workspace, plan.sessions, dest, advance)
+                plan = plan._replace(sessions=())
+            notes += self._stage(profile, workspace, plan, store, advance)
+            if plan.memory and plan.sources and plan.sources[0].trusted:
+                with open_source(plan.sources[0], profile) as tree:
+                    notes += memory.take_in(tree, plan.memory, store)
+            if follows_host(profile):
+                StampRecord(store, "host", workspace).write(plan.host_stamps)
         except OSError as error:
             raise SandboxError(
                 f"cannot seed {profile.name}'s history in {store.path}: {error.strerror}. "
                 "Nothing is lost; fix the cause and run flar again."
             ) from None
         finally:
-            ROOT.remove(folder)
+            ROOT.remove(store.staging)
         return notes
 
-    def count(self, profile: Profile, workspace: Workspace, how: Transcripts | None) -> int:
-        """The sessions that a run would find."""
-        store = self._stores.of(profile, workspace)
+    def count(self, profile: Profile, workspace: Workspace) -> int:
+        store, folder = self._stores.of(profile, workspace), project_folder(profile, workspace)
         source = Source(store.home, trusted=False)
-        if how and how.shared:
-            source = Source(profile.history_on(self._host), trusted=True)
         if not os.path.isdir(source.path):
             return 0
         if profile.history.finders:
             with open_source(source) as tree:
-                globs = (finder.glob for finder in profile.history.finders)
-                return sum(len(own_entries(tree, glob, how.slug if how else "")) for glob in globs)
-        survey = Survey(profile, workspace, how, Counter(), titles=False, seen={})
-        ids = {session.id for session in survey.sessions(source)}
+                globs, slug = (f.glob for f in profile.history.finders), folder and folder.slug
+                return sum(len(own_entries(tree, glob, slug or "")) for glob in globs)
+        ids = {session.id for session in Survey(profile, workspace).sessions(source)}
         if record := store.record():
             ids.update(record.sessions)
         return len(ids)
 
+    def _stage(
+        self,
+        profile: Profile,
+        workspace: Workspace,
+        plan: SeedPlan,
+        store: FolderStore,
+        advance: Callable[[int], None],
+    ) -> list[str]:
+        record = store.record()
+        ROOT.remove(store.staging)
+        with Staging(store.staging, store.home if record else None, self._worker) as staging:
+            notes = staging.build(profile, workspace, plan, advance)
+            before = record or SeedRecord(time.time(), ())
+            updated = before._replace(sessions=tuple(sorted({*before.sessions, *staging.forked})))
+            store.stage_record(updated, coverage(profile, workspace))
+            staging.publish(store.fork)
+        return notes
+
+    def _lacking(
+        self, profile: Profile, workspace: Workspace, sessions: list[Session]
+    ) -> Iterator[Session]:
+        """Those with turns that the fork does not have."""
+        dest = Source(self._stores.of(profile, workspace).home, trusted=False)
+        for source in dict.fromkeys(session.source for session in sessions):
+            with Transfer(profile, workspace, source, dest, may_extend=True) as transfer:
+                for session in (each for each in sessions if each.source == source):
+                    try:
+                        is_there = transfer.placement(session).action == "nothing"
+                    except UNREADABLE:
+                        # `take_in` meets the same error, and names the session.
+                        is_there = False
+                    if not is_there:
+                        yield session
+
     def _sources(self, profile: Profile, workspace: Workspace) -> tuple[Source, ...]:
-        host = self._host
-        sources = [Source(resolve_links(profile.history_on(host))[1], trusted=True)]
-        for folder in sorted(workspace.names) if profile.history.go_store else ():
-            slug = slugs.go_flar_slug(folder)
-            path = filled(profile.history.go_store, state=host.state_dir, slug=slug)
-            parent, name = os.path.split(absolute(path, "/", host.home))
-            sources.append(Source(f"{resolve_links(parent)[1]}/{name}", trusted=False))
+        host, go_store = self._host, profile.history.go_store
+        sources = [host_source(profile, host)]
+        if go_store:
+            for folder in sorted(workspace.names):
+                path = filled(go_store, state=host.state_dir, slug=slugs.go_flar_slug(folder))
+                parent, name = os.path.split(absolute(path, "/", host.home))
+                sources.append(Source(f"{resolve_links(parent)[1]}/{name}", trusted=False))
         return tuple(s for s in dict.fromkeys(sources) if ROOT.kind(s.path) == "dir")
 
 
-def _extras(
-    profile: Profile, how: Transcripts | None, record: SeedRecord | None
-) -> tuple[str, ...]:
-    """What cannot be attributed is forked only when no other project shares the folder."""
-    if how is None or how.collides:
-        return ()
-    sharing = profile.history.sharing
-    extras = [] if record else [filled(sharing.memory, slug=how.memory_slug)]
-    extras += [] if how.shared else [filled(entry, slug=how.slug) for entry in sharing.content]
-    return tuple(filter(None, extras))
+def take_in(
+    profile: Profile,
+    workspace: Workspace,
+    sessions: tuple[Session, ...],
+    dest: Source,
+    advance: Callable[[int], None],
+) -> list[str]:
+    """Brings the host's new and continued sessions into a tree that a sandbox has written."""
+    notes = []
+    for source in dict.fromkeys(session.source for session in sessions):
+        with Transfer(profile, workspace, source, dest, may_extend=True) as transfer:
+            for session in (each for each in sessions if each.source == source):
+                try:
+                    placement = transfer.copy(session)
+                except UNREADABLE as error:
+                    notes.append(f"session {session.id} was left out: {error.strerror}.")
+                else:
+                    if placement.action == "create" and placement.id != session.id:
+                        notes.append(
+                            f"session {session.id} was continued both on the host and inside. "
+                            f"Inside, the host's version is now session {placement.id}."
+                        )
+                advance(session.size)
+    return notes
+
+
+def _damaged_lines(profile: Profile, sources: tuple[Source, ...]) -> int:
+    total = 0
+    for source in sources:
+        with open_source(source) as tree:
+            for index in profile.history.indexes:
+                if index.format == "jsonl":
+                    total += indexes.count_damaged(tree, index)
+    return total

@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from flar.adapters.history.heads import MAX_LINE, json_lines
+from flar.adapters.history.metadata import MAX_LINE, json_lines
+from flar.adapters.history.sources import UNREADABLE
 from flar.adapters.linux.safefs import Tree
 from flar.adapters.parsing import formats
 from flar.domain import documents
@@ -35,7 +36,7 @@ def claims(tree: Tree, source: Source, index: Index, withheld: Withheld) -> Iter
                 yield Claim(id, folders, title if isinstance(title, str) else "", seconds)
             elif id is not None and not is_id(id):
                 withheld["damaged"] += 1
-    except (OSError, ValueError):
+    except (*UNREADABLE, ValueError):
         withheld["damaged"] += 1
 
 
@@ -45,7 +46,8 @@ def own_lines(
     if tree.kind(index.path) != "file":
         return
     wanted = workspace.names if index.folder else ids
-    with suppress(OSError):
+    # The plan has counted such a file as damaged.
+    with suppress(*UNREADABLE):
         for line, value in json_lines(tree, index.path):
             if any(key in wanted for key in documents.strings(value, index.folder or index.id)):
                 yield line.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n") + b"\n", value
@@ -56,12 +58,15 @@ def count_damaged(tree: Tree, index: Index) -> int:
         return 0
     try:
         return sum(value is None for _, value in json_lines(tree, index.path))
-    except OSError:
+    except UNREADABLE:
         return 1
 
 
 def own_map(tree: Tree, index: Index, workspace: Workspace, ids: Collection[str]) -> dict[str, str]:
-    table = formats.parse_untrusted(tree.read_or_none(index.path, MAX_LINE), "json") or {}
+    try:
+        table = formats.parse_untrusted(tree.read(index.path, MAX_LINE), "json") or {}
+    except UNREADABLE:
+        return {}
     return {f: id for f, id in table.items() if f in workspace.names and is_id(id) and id in ids}
 
 

@@ -28,7 +28,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.exc import DBAPIError
 
-from flar.adapters.history.survey import open_source
+from flar.adapters.history.sources import open_source
 from flar.adapters.linux.safefs import ROOT, TooLargeError, Tree
 from flar.domain.agent import Database, Index, Table
 from flar.domain.errors import UnusableError

@@ -1,26 +1,23 @@
 """Builds what a seed plan names in a folder that no sandbox sees, then moves it into place."""
 
-import errno
 import hashlib
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from flar.adapters.history import indexes
-from flar.adapters.history.heads import MAX_LINE, filled
-from flar.adapters.history.survey import files_of, open_source
+from flar.adapters.history.metadata import MAX_LINE
+from flar.adapters.history.sources import UNREADABLE, files_of, open_source
 from flar.adapters.history.worker import DatabaseWorker
-from flar.adapters.linux.safefs import ROOT, TooLargeError, Tree, kind_of
+from flar.adapters.linux.safefs import ROOT, Tree, kind_of
 from flar.adapters.parsing import formats
 from flar.adapters.state.store import COVERS, RECORD
 from flar.domain import documents
 from flar.domain.agent import Database, Index, Profile
 from flar.domain.errors import UnusableError
-from flar.domain.history import SeedPlan, Source, is_id
+from flar.domain.history import SeedPlan, Source, filled, follows_host, is_id
 from flar.domain.workspace import Workspace
 
-# Errors that mean "this entry changed under us", as opposed to "the disk is full".
-_ENTRY_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.EACCES)
 _FROM_FILES = "The sessions resume from their files, but a search of older history may miss them."
 _TRY_AGAIN = "Its sessions are missing inside; `flar seed --refresh` tries again."
 
@@ -41,7 +38,9 @@ class Staging(ExitStack):
     def build(
         self, profile: Profile, workspace: Workspace, plan: SeedPlan, advance: Callable[[int], None]
     ) -> list[str]:
-        trees = {source: self.enter_context(open_source(source)) for source in plan.sources}
+        trees = {
+            source: self.enter_context(open_source(source, profile)) for source in plan.sources
+        }
         chosen: dict[Source, set[str]] = {source: set() for source in plan.sources}
         notes = []
         for session in plan.sessions:
@@ -53,21 +52,23 @@ class Staging(ExitStack):
                 notes.append(f"session {session.id} could not be read and was left out.")
             advance(session.size)
         for source, tree in trees.items():
-            for entry in plan.extras if source.trusted else ():
-                self._copy(tree, entry, merge=True)
+            if source.trusted:
+                for entry in plan.extras:
+                    self._copy(tree, entry, merge=True)
         sources = [(trees[source], ids) for source, ids in chosen.items()]
         for index in profile.history.indexes:
             if index.format == "map":
                 self._map(sources, index, workspace)
-            elif self.forked or self._existing is None:
+            elif self.forked or self._existing is None or follows_host(profile):
                 self._lines(sources, index, workspace)
         for database in profile.history.databases:
             for source, ids in chosen.items():
-                for problem in (
-                    self._rows(trees[source], source, database, ids, workspace) if ids else ()
-                ):
+                if not ids:
+                    continue
+                for problem in self._rows(trees[source], source, database, ids, workspace):
                     has_files = profile.history.finders or profile.history.companions
-                    self.forked -= set() if has_files else ids
+                    if not has_files:
+                        self.forked -= ids
                     notes.append(f"{problem} {_FROM_FILES if has_files else _TRY_AGAIN}")
         return notes
 
@@ -110,15 +111,14 @@ class Staging(ExitStack):
                 if kind_of(status) == "dir":
                     self._home.make_folder(path)
                     folders.append((path, status))
-                else:
+                elif not (merge and self._existing and self._existing.kind(path)):
+                    # Two prompts may name the same attachment.
                     with suppress(FileExistsError):
                         tree.copy(path, self._new_files, path)
                     files.append(path)
             for path, status in folders:
                 self._home.set_times(path, status)
-        except OSError as error:
-            if error.errno not in _ENTRY_ERRORS and not isinstance(error, TooLargeError):
-                raise
+        except UNREADABLE:
             self._home.remove(entry)
             return False
         if self._existing and (files or folders):
@@ -134,7 +134,8 @@ class Staging(ExitStack):
         seen: set[bytes] = set()
         with self._home.replacing(index.path) as out:
             if self._existing and self._existing.kind(index.path) == "file":
-                with suppress(TooLargeError):
+                # A file that the sandbox made unreadable or huge is replaced.
+                with suppress(*UNREADABLE):
                     for kept in filter(None, self._existing.lines(index.path, MAX_LINE)):
                         out.write(kept := kept.rstrip(b"\n") + b"\n")
                         seen.add(_digest(kept))
@@ -172,7 +173,8 @@ class Staging(ExitStack):
             except UnusableError as error:
                 notes.append(f"{source.path}/{name} was left out ({error}).")
             else:
-                self._databases += [] if name in self._databases else [name]
+                if name not in self._databases:
+                    self._databases.append(name)
         return notes
 
 

@@ -38,27 +38,27 @@ class DatabaseWorker:
     def start(self) -> None:
         if self._pid:
             return
-        (asked, ask), (told, tell) = os.pipe(), os.pipe()
+        (calls_in, calls_out), (answers_in, answers_out) = os.pipe(), os.pipe()
         self._pid = os.fork()
         if self._pid == 0:
             try:
-                os.close(ask)
+                os.close(calls_out)
                 gc.disable()
                 self._preload()
-                _serve(asked, tell)
+                _serve(calls_in, answers_out)
             finally:
                 os._exit(0)
-        os.close(asked)
-        os.close(tell)
-        self._ask, self._told = open(ask, "wb"), open(told, "rb")  # noqa: SIM115
+        os.close(calls_in)
+        os.close(answers_out)
+        self._calls, self._answers = open(calls_out, "wb"), open(answers_in, "rb")  # noqa: SIM115
 
     def _call(self, function: str, *arguments: Any) -> None:
         """A function of `sqlite`. What it raises is raised here."""
         self.start()
         try:
-            pickle.dump((function, arguments), self._ask)
-            self._ask.flush()
-            error = pickle.load(self._told)
+            pickle.dump((function, arguments), self._calls)
+            self._calls.flush()
+            error = pickle.load(self._answers)
         except (EOFError, BrokenPipeError):
             raise OSError(errno.ECHILD, "the work on its databases ended early") from None
         if error:
@@ -68,17 +68,18 @@ class DatabaseWorker:
         if not self._pid:
             return
         os.kill(self._pid, signal.SIGKILL)
+        # Closing flushes, and the child is gone.
         with suppress(BrokenPipeError):
-            self._ask.close()
-        self._told.close()
+            self._calls.close()
+        self._answers.close()
         os.waitpid(self._pid, 0)
         self._pid = 0
 
 
-def _serve(asked: int, tell: int) -> None:
+def _serve(calls_in: int, answers_out: int) -> None:
     from flar.adapters.history import sqlite
 
-    with open(asked, "rb") as calls, open(tell, "wb", 0) as answers:
+    with open(calls_in, "rb") as calls, open(answers_out, "wb", 0) as answers:
         while True:
             function, arguments = pickle.load(calls)
             try:

@@ -1,1 +1,1 @@
-"""The agent's login and settings: lent for a run, settled afterwards."""
+"""The agent's login, settings and extensions: copied in for a run, and saved afterwards."""

@@ -13,7 +13,11 @@ _LINK_DEPTH = 3
 
 
 def show_extensions(view: View, profile: Profile, files: AgentFiles) -> None:
-    agent_home, home, why = files.place.home, files.place.host.home, f"{profile.name}'s extensions"
+    agent_home, home, why = (
+        files.context.home,
+        files.context.host.home,
+        f"{profile.name}'s extensions",
+    )
     copied = {f"{agent_home}/{copy.name}" for copy in files.settings}
     for pattern in (*profile.extensions, *profile.packages):
         for path in expand(pattern, agent_home, home):
@@ -25,10 +29,9 @@ def show_extensions(view: View, profile: Profile, files: AgentFiles) -> None:
         view.show(absolute(path, agent_home, home), f"named in {profile.name}'s settings")
     commands = [line for setting in profile.command_settings for line in files.strings(setting)]
     servers = (server for setting in profile.server_settings for server in files.values(setting))
-    for script in filter(
-        None, map(homefiles.script_of, [*commands, *map(homefiles.server_command, servers)])
-    ):
-        if os.path.isfile(path := absolute(script, "/", home)):
+    for command in (*commands, *map(homefiles.server_command, servers)):
+        script = homefiles.script_of(command)
+        if script and os.path.isfile(path := absolute(script, "/", home)):
             view.show(path, f"run by {profile.name}'s settings")
 
 
@@ -47,7 +50,9 @@ def drop_stale_mount_points(store_home: Tree, profile: Profile, agent_home: str)
     """An empty `hooks.json`, left where the host's was mounted, would be a parse error."""
     copies = {file.path for file in profile.settings}
     for pattern in profile.extensions:
-        for name in () if pattern.startswith(("~", "/")) else list(store_home.glob(pattern)):
+        if pattern.startswith(("~", "/")):
+            continue
+        for name in list(store_home.glob(pattern)):
             status, kind = store_home.stat(name), store_home.kind(name)
             is_stale = kind == "link" or (kind == "file" and status and not status.st_size)
             if is_stale and name not in copies and not os.path.exists(f"{agent_home}/{name}"):

@@ -14,6 +14,7 @@ def endpoints(profile: Profile, files: AgentFiles) -> list[tuple[str, int]]:
     for url in (url for setting in profile.endpoints for url in files.strings(setting)):
         from urllib.parse import urlsplit
 
+        # The agent reports a malformed URL itself.
         with suppress(ValueError):
             parts = urlsplit(url)
             found.append(

@@ -5,16 +5,19 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
-from flar.adapters.home.copies import Copy, Place
+from flar.adapters.home.copies import PrivateCopy, SettingsFile
+from flar.adapters.home.host_file import HomeContext
+from flar.adapters.home.kept import KeptFiles
 from flar.adapters.host.view import expand
 from flar.adapters.parsing import formats
-from flar.adapters.state.store import FolderStore
 from flar.domain import documents
 from flar.domain.agent import HomeFile, Profile
 from flar.domain.paths import absolute
 from flar.domain.workspace import Host, Workspace
+
+C = TypeVar("C", bound=PrivateCopy)
 
 
 class AgentFiles:
@@ -24,35 +27,29 @@ class AgentFiles:
     """
 
     def __init__(
-        self,
-        host: Host,
-        profile: Profile,
-        workspace: Workspace,
-        store: FolderStore,
-        home: str,
-        live: bool,
+        self, host: Host, profile: Profile, workspace: Workspace, home: str, kept: KeptFiles
     ) -> None:
-        self._profile, self._live = profile, live
+        self._profile, self.kept = profile, kept
         outside = [each for each in profile.extensions if each.startswith(("~/", "/"))]
         extensions = tuple(path for each in outside for path in expand(each, home, host.home))
-        self.place = Place(host, workspace, store, home, extensions, self.values)
-        self.settings = self.copies(profile.settings)
-        self.recover(self.settings)
+        self.context = HomeContext(host, workspace, home, extensions, self.values)
+        self.settings = self.copies(SettingsFile, profile.settings)
 
-    def copies(self, files: tuple[HomeFile, ...]) -> list[Copy]:
-        host, home, copies = self.place.host, self.place.home, []
+    def copies(self, kind: type[C], files: tuple[HomeFile, ...]) -> list[C]:
+        host, home, copies = self.context.host, self.context.home, []
         for file in files:
             plain = self._profile.locate(file._replace(path=file.path.lstrip("*")), host, home)
             others = expand(file.path, home, host.home) if "*" in file.path else []
-            copies += [Copy(file, path, self.place) for path in dict.fromkeys((plain, *others))]
+            for path in dict.fromkeys((plain, *others)):
+                copies.append(kind(file, path, self.context, self.kept))
         return copies
 
     def values(self, setting: str) -> list[Any]:
         if ":" not in setting:
-            return [self.place.host.environ.get(setting)]
+            return [self.context.host.environ.get(setting)]
         named = self._named(setting)
         return [
-            value for copy, path in named for value in documents.select(copy.host_document, path)
+            value for copy, path in named for value in documents.select(copy.on_host.document, path)
         ]
 
     def strings(self, setting: str) -> list[str]:
@@ -66,17 +63,19 @@ class AgentFiles:
         return [inner[1] if inner else text for text, inner in found]
 
     def referred_files(self) -> Iterator[str]:
-        for copy in self.settings if self._profile.file_reference else ():
-            text = json.dumps(copy.host_document, ensure_ascii=False)
+        if not self._profile.file_reference:
+            return
+        for copy in self.settings:
+            text = json.dumps(copy.on_host.document, ensure_ascii=False)
             for path in re.findall(self._profile.file_reference, text):
-                yield absolute(path, os.path.dirname(copy.source), self.place.host.home)
+                yield absolute(path, os.path.dirname(copy.on_host.path), self.context.host.home)
 
     def filled(self, template: str) -> str | None:
         """With `{SETTING}` and `{home_digest}` filled in. None if a setting has no value."""
 
         def value(found: re.Match[str]) -> str:
             if found[1] == "home_digest":
-                return hashlib.sha256(os.fsencode(self.place.home)).hexdigest()[:16]
+                return hashlib.sha256(os.fsencode(self.context.home)).hexdigest()[:16]
             return self.strings(found[1])[0]
 
         try:
@@ -87,7 +86,7 @@ class AgentFiles:
     def is_set_inside(self, setting: str) -> bool:
         """Unlike the rest, this counts what was kept from inside too."""
         return any(
-            any(documents.select(formats.parse_untrusted(copy.content(), copy.file.format), path))
+            any(documents.select(formats.parse_untrusted(copy.content(), copy.rules.format), path))
             for copy, path in self._named(setting)
         )
 
@@ -96,11 +95,6 @@ class AgentFiles:
             for copy, path in self._named(setting):
                 copy.forced[path] = value
 
-    def recover(self, copies: list[Copy]) -> None:
-        lent = self.place.store.names("lent") if copies else set()
-        for copy in copies if self._live else ():
-            copy.recover(was_lent=copy.name in lent)
-
-    def _named(self, setting: str) -> list[tuple[Copy, str]]:
+    def _named(self, setting: str) -> list[tuple[SettingsFile, str]]:
         pattern, _, path = setting.partition(":")
         return [(copy, path) for copy in self.settings if documents.matches(copy.name, pattern)]

@@ -91,12 +91,12 @@ def by_descriptor(fd: int) -> str:
 class Tree:
     """A folder, held open. Paths are relative to it; a leading `/` is ignored."""
 
-    def __init__(self, fd: int, *, force_access: bool = False, linked_top: bool = False) -> None:
+    def __init__(self, fd: int, *, force_access: bool = False, linked_depth: int = 0) -> None:
         """With `force_access`, a folder that the sandbox locked with chmod is opened anyway.
 
-        With `linked_top`, the user may have made the entries directly in this folder links.
+        Down to `linked_depth`, entries are the user's own, and links among them are followed.
         """
-        self.fd, self._force_access, self._linked_top = fd, force_access, linked_top
+        self.fd, self._force_access, self._linked_depth = fd, force_access, linked_depth
         self._held: dict[str, int] | None = None
 
     def for_bulk_work(self) -> Tree:
@@ -105,10 +105,10 @@ class Tree:
         return self
 
     @classmethod
-    def at(cls, path: str, *, force_access: bool = False, linked_top: bool = False) -> Tree:
+    def at(cls, path: str, *, force_access: bool = False, linked_depth: int = 0) -> Tree:
         """`path` itself must be out of every sandbox's reach, since its links are followed."""
         fd = os.open(path, _FOLDER & ~os.O_NOFOLLOW)
-        return cls(fd, force_access=force_access, linked_top=linked_top)
+        return cls(fd, force_access=force_access, linked_depth=linked_depth)
 
     def sub(self, path: str, *, create: bool = False) -> Tree:
         return Tree(self._descend(_names(path), create), force_access=self._force_access)
@@ -132,7 +132,7 @@ class Tree:
 
     def stat(self, path: str) -> os.stat_result | None:
         """None if the entry is missing, or lies behind a link."""
-        follow = self._linked_top and "/" not in path
+        follow = path.count("/") < self._linked_depth
         try:
             return self._in_parent(
                 path, lambda fd, name: os.stat(name, dir_fd=fd, follow_symlinks=follow)
@@ -393,10 +393,10 @@ class Tree:
     # Walking
 
     def _flags(self, flags: int, depth: int) -> int:
-        return flags & ~os.O_NOFOLLOW if self._linked_top and depth == 0 else flags
+        return flags & ~os.O_NOFOLLOW if depth < self._linked_depth else flags
 
     def _descend(self, names: list[str], create: bool) -> int:
-        if names and not self._linked_top:
+        if names and not self._linked_depth:
             # The kernel can do the whole walk. Name by name is for what must be made or unlocked.
             fd = libc.open_without_links(self.fd, os.fsencode("/".join(names)), _FOLDER)
             if fd >= 0:

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from flar.app import reports, tables
 from flar.app.cli import Request
 from flar.app.reports import Check, DoctorReport, Guarantee
+from flar.domain.agent_ports import LoginFinder
 from flar.domain.errors import FlarError, SandboxError
 from flar.domain.paths import within
-from flar.domain.policy import DEFAULTS, Settings
-from flar.domain.ports import Configs, Homes, Installs, Profiles, Sandboxes, SelfTest, Workspaces
+from flar.domain.policy import Settings
+from flar.domain.ports import Configs, Installs, Profiles, Sandboxes, SelfTest, Workspaces
 from flar.domain.workspace import Host, Workspace
 
 GUARANTEES = {
@@ -29,7 +30,7 @@ class Doctor:
         configs: Configs,
         profiles: Profiles,
         installs: Installs,
-        homes: Homes,
+        homes: LoginFinder,
         sandbox: Sandboxes,
         decoys: SelfTest,
     ) -> None:
@@ -100,10 +101,10 @@ class Doctor:
                 yield Check(name=name, status="note", detail=f"not installed ({profile.install})")
                 continue
             try:
-                loan = self._homes.lend(profile, workspace, DEFAULTS, live=False)
+                found = self._homes.login(profile, workspace)
             except FlarError as error:
                 yield Check(name=name, status="failed", detail=str(error))
                 continue
-            login = f"login from {loan.login}." if loan.login else "no login found."
-            detail = " ".join((f"{program}; {login}", *loan.part.notices))
-            yield Check(name=name, status="ok" if loan.login else "note", detail=detail)
+            login = f"login from {found.source}." if found.source else "no login found."
+            detail = " ".join((f"{program}; {login}", *found.notices))
+            yield Check(name=name, status="ok" if found.source else "note", detail=detail)

@@ -8,29 +8,24 @@ from flar.app.cli import Request
 from flar.app.reports import SeedReport, SessionReport, moment
 from flar.app.resolver import PolicyResolver
 from flar.app.seeder import Seeder
+from flar.domain.agent_ports import HistoryReader
 from flar.domain.errors import FlarError
-from flar.domain.history import SeedPlan, coverage
-from flar.domain.ports import History, Sharing, Stores
+from flar.domain.history import SeedPlan, follows_host, is_shared
+from flar.domain.ports import Stores
 from flar.domain.seeding import SeedState
 
 
 class Seed:
     def __init__(
-        self,
-        resolver: PolicyResolver,
-        stores: Stores,
-        sharing: Sharing,
-        history: History,
-        seeder: Seeder,
+        self, resolver: PolicyResolver, stores: Stores, history: HistoryReader, seeder: Seeder
     ) -> None:
-        self._resolver, self._stores, self._sharing = resolver, stores, sharing
+        self._resolver, self._stores = resolver, stores
         self._history, self._seeder = history, seeder
 
     def __call__(self, request: Request) -> int:
-        opened = self._resolver.resolve(request)
-        profile, workspace = self._resolver.agent(opened), opened.workspace
+        resolved = self._resolver.resolve(request)
+        profile, workspace = self._resolver.agent(resolved), resolved.workspace
         store = self._stores.of(profile, workspace)
-        how = self._sharing.decide(profile, workspace, opened.policy.history or "shared")
         dry_run = "dry_run" in request.switches
         action: Literal["seed", "refresh", "none"] = "none"
         plan: SeedPlan | None = None
@@ -38,7 +33,7 @@ class Seed:
         def work(name: Literal["seed", "refresh"]) -> None:
             nonlocal action, plan
             make = self._history.plan if dry_run else self._seeder.fork
-            action, plan = name, make(profile, workspace, how, detailed=True)
+            action, plan = name, make(profile, workspace, detailed=True)
 
         with ExitStack() as locks:
             if not dry_run:
@@ -47,7 +42,7 @@ class Seed:
 
             def top_up() -> None:
                 # It swaps files that a running agent holds open.
-                if not (dry_run or store.has_one_user()):
+                if not (dry_run or follows_host(profile) or store.has_one_user()):
                     raise FlarError(f"a run is live in {workspace.root}. End it first.")
                 work("refresh")
 
@@ -55,7 +50,7 @@ class Seed:
                 store.state(),
                 seed=lambda: work("seed"),
                 top_up=top_up,
-                is_behind=lambda: not store.covers(coverage(workspace, how)),
+                is_behind=lambda: self._seeder.is_behind(store, profile, workspace),
             )
             (state.refresh if "refresh" in request.switches else state.open)()
         report = SeedReport(
@@ -63,7 +58,7 @@ class Seed:
             project=workspace.root,
             action=action,
             dry_run=dry_run,
-            shared=bool(how and how.shared),
+            shared=is_shared(profile, resolved.policy.history),
             sessions=[
                 SessionReport(
                     id=each.id,

@@ -10,7 +10,7 @@ from jeepney.io.blocking import open_dbus_connection
 from jeepney.wrappers import unwrap_msg
 
 from flar.adapters.credentials.keyring.service import BUS_NAME, SERVICE
-from flar.domain.errors import KeyringError, NoSuchItemError
+from flar.domain.errors import KeyringError, KeyringLockedError, NoSuchItemError
 from flar.domain.plan import Secret
 from flar.domain.workspace import Host
 
@@ -60,7 +60,7 @@ class HostKeyring:
         unlocked, locked = self._call(SERVICE, "Service.SearchItems", "a{ss}", attributes)
         if locked and not unlocked:
             if not (unlock and self._unlock(locked[0])):
-                raise KeyringError("the keyring is locked")
+                raise KeyringLockedError("the keyring is locked")
             unlocked = locked
         if not unlocked:
             return None

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from flar.adapters.linux.safefs import Tree, check_size
 from flar.domain import documents
 from flar.domain.agent import Finder
+from flar.domain.history import filled
 from flar.domain.paths import within_any
 from flar.domain.workspace import Workspace
 
@@ -21,7 +22,7 @@ _CHUNK = 1 << 20
 _OVERLAP = 16 * 1024
 
 
-class Head(NamedTuple):
+class Metadata(NamedTuple):
     """`folder` is empty if the session does not say."""
 
     id: str
@@ -41,24 +42,22 @@ def json_lines(tree: Tree, path: str) -> Iterator[tuple[bytes, Any]]:
                 yield line, None
 
 
-def filled(template: str, **values: str) -> str:
-    return re.sub(r"\{(\w+)\}", lambda found: values[found[1]], template)
-
-
-def read_head(tree: Tree, finder: Finder, path: str, slug: str) -> Head:
-    """Raises OSError or ValueError for a session that cannot be read."""
+def read_metadata(tree: Tree, finder: Finder, path: str, slug: str) -> Metadata:
+    """Raises ValueError, or one of `sources.UNREADABLE`, for a session that cannot be read."""
     name = os.path.splitext(os.path.basename(path))[0]
     head = filled(finder.head, path=path, id=name, slug=slug)
     if finder.format == "text":
         found = re.search(finder.folder.encode(), tree.read_or_none(head, MAX_LINE) or b"")
         # A quoted path, within a JSON string.
-        return Head(name, _unquoted(json.loads(b'"%s"' % found[1])) if found else "")
+        return Metadata(name, _unquoted(json.loads(b'"%s"' % found[1])) if found else "")
     document = _yaml(tree, head) if finder.format == "yaml" else _first_line(tree, head, finder)
 
     def field(dotted: str) -> str:
         return next(iter(documents.strings(document, dotted)), "")
 
-    return Head(field(finder.id) if finder.id else name, field(finder.folder), field(finder.parent))
+    return Metadata(
+        field(finder.id) if finder.id else name, field(finder.folder), field(finder.parent)
+    )
 
 
 def by_folder(tree: Tree, finder: Finder, paths: list[str]) -> dict[str, list[str]]:
@@ -71,26 +70,28 @@ def by_folder(tree: Tree, finder: Finder, paths: list[str]) -> dict[str, list[st
     if finder.format not in patterns:
         return {"": paths}
     pattern, groups = re.compile(patterns[finder.format] % name), defaultdict(list)
-    heads = [finder.head.replace("{path}", path) for path in paths]
-    for path, start in zip(paths, tree.starts(heads, _PEEK), strict=True):
+    files = [finder.head.replace("{path}", path) for path in paths]
+    for path, start in zip(paths, tree.starts(files, _PEEK), strict=True):
         folders = pattern.findall(start.partition(b"\n")[0] if finder.format == "jsonl" else start)
         groups[folders[0] if len(folders) == 1 else b""].append(path)
     return {os.fsdecode(folder): group for folder, group in groups.items()}
 
 
-def has_strayed(
-    tree: Tree, finder: Finder, log: str, workspace: Workspace, began_in: str, start: int = 0
+def went_elsewhere(
+    tree: Tree, finder: Finder, log: str, workspace: Workspace, began_in: str
 ) -> bool:
-    """Whether a session went on in another project, after byte `start` of its log.
+    """Whether a session was continued in another project.
 
     `began_in` differs from the project if the user moved the transcripts along with it.
     """
     if not finder.visits or tree.kind(log) != "file":
         return False
-    visits = set(captured(tree, log, finder.visits, start=max(start - _OVERLAP, 0)))
+    visits = set(captured(tree, log, finder.visits))
     ours = {*workspace.names, began_in} - {""}
     foreign = {folder for folder in visits if not within_any(folder, ours)}
-    for line in filter(None, tree.lines(log, MAX_LINE)) if foreign and finder.excursion else ():
+    if not (foreign and finder.excursion):
+        return bool(foreign)
+    for line in filter(None, tree.lines(log, MAX_LINE)):
         found = re.findall(finder.visits.encode(), line)
         if entered := foreign.intersection(
             _unquoted(raw.decode(errors="replace")) for raw in found
@@ -101,14 +102,11 @@ def has_strayed(
     return bool(foreign)
 
 
-def captured(
-    tree: Tree, path: str, pattern: str, chunks: int = -1, start: int = 0
-) -> Iterator[str]:
+def captured(tree: Tree, path: str, pattern: str, chunks: int = -1) -> Iterator[str]:
     """The JSON strings that `pattern` captures in a file, read in bounded pieces."""
     compiled, tail = re.compile(pattern.encode()), b""
     with tree.open(path) as file:
         check_size(os.fstat(file.fileno()), path)
-        file.seek(start)
         while chunks and (chunk := file.read(_CHUNK)):
             for found in compiled.finditer(tail + chunk):
                 yield _unquoted(found[1].decode(errors="replace"))
@@ -147,7 +145,8 @@ def _yaml(tree: Tree, path: str) -> Any:
             if isinstance(event, yaml.CollectionEndEvent):
                 depth -= 1
             elif isinstance(event, yaml.NodeEvent):
-                scalars += [getattr(event, "value", None)] if depth == 1 else []
+                if depth == 1:
+                    scalars.append(getattr(event, "value", None))
                 depth += isinstance(event, yaml.CollectionStartEvent)
             if depth > 20:
                 raise ValueError("nested too deeply")

@@ -1,0 +1,171 @@
+"""Plans an agent's login, settings and extensions for one run."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from flar.adapters.credentials.ca import Certificates
+from flar.adapters.home import extensions, providers
+from flar.adapters.home.copies import LoginFile, PrivateCopy
+from flar.adapters.home.kept import KeptFiles
+from flar.adapters.home.logins import KeyringReader, Logins
+from flar.adapters.home.refresh_tokens import mask_refresh_token
+from flar.adapters.home.settings import AgentFiles
+from flar.adapters.host.view import View
+from flar.adapters.linux.safefs import ROOT
+from flar.adapters.state.store import FolderStores
+from flar.domain import environment
+from flar.domain.access import access_of
+from flar.domain.agent import Profile
+from flar.domain.agent_ports import LoginSource
+from flar.domain.mounts import Mount, fresh
+from flar.domain.paths import absolute
+from flar.domain.plan import PlanFragment, Step, private_folder
+from flar.domain.policy import DEFAULTS, Settings
+from flar.domain.ports import Keyring, Profiles
+from flar.domain.refresh import RefreshPlan
+from flar.domain.run import Run
+from flar.domain.workspace import Host, Workspace
+
+
+class AgentHome(NamedTuple):
+    """The files of one run, as they were planned."""
+
+    profile: Profile
+    files: AgentFiles
+    logins: list[LoginFile]
+
+    @property
+    def copies(self) -> tuple[PrivateCopy, ...]:
+        return (*self.files.settings, *self.logins)
+
+    @property
+    def lacking_on_host(self) -> list[str]:
+        """The settings files that only a sandbox can have made."""
+        return [c.name for c in self.copies if c.is_by_access and c.on_host.raw is None]
+
+
+class HomePlanner:
+    def __init__(
+        self, host: Host, profiles: Profiles, stores: FolderStores, keyring: Callable[[], Keyring]
+    ) -> None:
+        self._host, self._profiles, self._stores = host, profiles, stores
+        self._keyring, self._certificates = KeyringReader(keyring), Certificates(host.cache_dir)
+        self._homes: dict[str, AgentHome] = {}
+
+    def plan(self, run: Run) -> PlanFragment:
+        if not run.agent:
+            return PlanFragment()
+        profile = self._profiles.named(run.agent)
+        fragment, self._homes[run.id], _ = self._plan(profile, run.workspace, run.policy)
+        return fragment
+
+    def home_of(self, run: Run) -> AgentHome | None:
+        """What the run's last plan gave it. None for a run with no agent."""
+        return self._homes.get(run.id)
+
+    def login(self, profile: Profile, workspace: Workspace) -> LoginSource:
+        fragment, _, source = self._plan(profile, workspace, DEFAULTS)
+        return LoginSource(source, fragment.notices)
+
+    def _plan(
+        self, profile: Profile, workspace: Workspace, policy: Settings
+    ) -> tuple[PlanFragment, AgentHome, str]:
+        host, name = self._host, profile.name
+        view = View(host, workspace, self._profiles.private)
+        path = view.lead_to(profile.home_on(host), f"leads to {name}'s home")
+        kept = KeptFiles(self._stores.of(profile, workspace), access_of(policy, workspace.root))
+        files = AgentFiles(host, profile, workspace, path, kept)
+        logins = Logins(profile, files, self._keyring)
+        others = (other for other in self._profiles.all.values() if other.name != name)
+        logins.gather({variable for other in others for variable in other.login.variables})
+        refresh, refresh_steps = self._refresh(profile, logins, policy)
+        if not policy.ask:
+            files.force(profile.bypass.settings)
+        extensions.show_extensions(view, profile, files)
+        home = AgentHome(profile, files, logins.files)
+        link = Step(f"link {name}'s login and settings into its home", partial(_prepare, home))
+        fragment = PlanFragment(
+            mounts=(*view.mounts, *self._own_folders(profile, path, kept)),
+            variables=(*logins.variables, *self._variables(profile, policy)),
+            files=tuple(filter(None, (copy.planned() for copy in home.copies))),
+            secrets=logins.secrets,
+            hosts=(*profile.hosts, *(each for each, _ in providers.endpoints(profile, files))),
+            notices=(*providers.hints(profile, files, policy), *_notices(home, logins)),
+            network_overrides={
+                key: value
+                for copy in home.copies
+                for key, value in copy.on_host.network_variables.items()
+            },
+            authority_variables=profile.authority_variables,
+            closed_ports=tuple(providers.closed_ports(profile, files, policy)),
+            renewal=refresh,
+            steps=(*logins.steps, *refresh_steps, link),
+        )
+        return fragment, home, logins.source
+
+    def _refresh(
+        self, profile: Profile, logins: Logins, policy: Settings
+    ) -> tuple[RefreshPlan | None, list[Step]]:
+        rules = profile.login.rotation
+        if rules is None or policy.login == "copy":
+            return None, []
+        refresh = mask_refresh_token(logins, rules)
+        if refresh is None:
+            return None, []
+        if certificate := self._certificates.find(rules.host):
+            return refresh._replace(certificate=certificate), []
+        make = partial(self._certificates.make, rules.host)
+        return refresh, [Step(f"make a certificate for {rules.host}", make, "plan")]
+
+    def _own_folders(self, profile: Profile, path: str, kept: KeptFiles) -> list[Mount]:
+        """A project's agents share `~/.cache`, and some keep plugins and programs there."""
+        home = self._host.home
+        mounts = [
+            fresh("tmpfs", absolute(folder, path, home), "for this run only")
+            for folder in profile.scratch
+        ]
+        for folder in profile.caches:
+            source = f"{kept.store.path}/{kept.own_folder}/caches/{folder.rpartition('/')[2]}"
+            why = f"{profile.name}'s own cache"
+            mounts.append(Mount("rw", absolute(folder, path, home), source, why))
+        return mounts
+
+    def _variables(self, profile: Profile, policy: Settings) -> list[environment.Variable]:
+        host, private = self._host, private_folder(self._host.home)
+        fixed = {
+            key: text.replace("{private}", private) for key, text in profile.environment.items()
+        }
+        if not policy.ask:
+            fixed |= profile.bypass.environment
+        if profile.is_moved(host):
+            fixed[profile.home_variable] = profile.home_on(host)
+        return [
+            *environment.passed(host.environ, profile.variables, f"{profile.name}'s provider"),
+            *environment.given(fixed, f"{profile.name}'s profile"),
+        ]
+
+
+def _notices(home: AgentHome, logins: Logins) -> list[str]:
+    name, files, notices = home.profile.name, home.files, []
+    if logins.problem and not logins.source:
+        notices.append(f"{logins.problem}, so {name} will ask you to log in.")
+    if withheld := files.kept.withheld(home.profile, files.context.home, home.lacking_on_host):
+        notices.append(
+            f"{name}'s {', '.join(withheld[:5])}: made inside by a run with other variables, "
+            "paths or ports, so not used in this one. To use one everywhere, put it on the host."
+        )
+    return notices
+
+
+def _prepare(home: AgentHome) -> None:
+    kept, path = home.files.kept, home.files.context.home
+    with kept.store.changing():
+        for copy in home.copies:
+            copy.recover()
+        with ROOT.sub(kept.store.home) as tree:
+            extensions.drop_stale_mount_points(tree, home.profile, path)
+        kept.switch_to_own(home.profile, path, home.lacking_on_host)
+        kept.record_from_host({copy.name for copy in home.copies if copy.on_host.raw is not None})
+        for copy in home.copies:
+            copy.relink()

@@ -1,0 +1,40 @@
+"""What a run was given of the user's, beyond the project and the public internet.
+
+Settings, hooks and MCP servers made in a sandbox apply only to runs with the same access.
+Otherwise a run with none could leave a command behind for a later run that holds a secret.
+"""
+
+import hashlib
+
+from flar.domain.paths import within
+from flar.domain.policy import Settings
+
+Access = frozenset[str]
+
+
+def access_of(policy: Settings, root: str) -> Access:
+    items = [f"env {variable.partition('=')[0]}" for variable in policy.env]
+    items += [f"ro {path}" for path in policy.ro if not within(path, root)]
+    items += [f"rw {path}" for path in policy.rw]
+    items += [f"port {port}" for port in policy.allow_ports]
+    items += [f"host {rule}" for rule in policy.allow_hosts]
+    items += [f"grant {grant}" for grant in policy.grants]
+    if policy.network == "host":
+        items.append("network host")
+    if policy.login == "copy":
+        items.append("login copy")
+    return frozenset(items)
+
+
+def of_writers(recorded: Access | None, own: Access, is_alone: bool) -> Access:
+    """The access to file new settings under. Runs that overlap share the agent's home, so what
+    is written there counts as written by the one with the least.
+    """
+    return own if is_alone or recorded is None else recorded & own
+
+
+def folder_name(access: Access) -> str:
+    if not access:
+        return "default"
+    text = "\0".join(sorted(access))
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]

@@ -1,0 +1,93 @@
+"""Decides what becomes of a login or settings file that changed on the host or in a sandbox.
+
+No decision here writes to the host's file. What is kept goes to the project's store.
+"""
+
+from copy import deepcopy
+from typing import Any, Literal, NamedTuple
+
+from flar.domain import documents, refresh
+from flar.domain.agent import HomeFile, RefreshRules
+from flar.domain.documents import Document
+
+Action = Literal["nothing", "copy_in", "keep_whole", "keep_answers", "keep_project_answers"]
+
+
+class LoginState(NamedTuple):
+    """What was observed of a login file, at one moment of a run."""
+
+    on_host: bool
+    changed_on_host: bool
+    came_from_host: bool
+    """Whether the host had the file at any time during this run."""
+    exists_inside: bool
+    changed_inside: bool
+    changed_in_store: bool
+    """Whether another run has kept a different login for this project."""
+
+
+def for_login(state: LoginState) -> Action:
+    """The host's login wins. A login made inside is kept only if the host never had one."""
+    if state.changed_on_host:
+        return "copy_in" if state.on_host else "nothing"
+    if not state.changed_inside:
+        return "copy_in" if state.changed_in_store and not state.came_from_host else "nothing"
+    if not state.came_from_host:
+        return "keep_whole"
+    return "keep_answers" if state.on_host and state.exists_inside else "nothing"
+
+
+def for_settings(on_host: bool, exists_inside: bool, changed_inside: bool) -> Action:
+    """At the end of a run. Of a file that the host has, only first-run answers are kept."""
+    if not (exists_inside and changed_inside):
+        return "nothing"
+    return "keep_answers" if on_host else "keep_whole"
+
+
+def for_leftover(on_host: bool, came_from_host: bool) -> Action:
+    """For a file that another run, live or killed, saved in the agent's home.
+
+    If that run got it from the host, it may hold a token that the host has dropped since.
+    """
+    if on_host:
+        return "keep_project_answers"
+    return "nothing" if came_from_host else "keep_whole"
+
+
+def answer_paths(file: HomeFile, action: Action) -> tuple[str, ...]:
+    if action == "keep_project_answers":
+        return tuple(path for path in file.answers if path.startswith(file.by_project))
+    return file.answers
+
+
+def with_new_answers(
+    kept: Document, inside: Document, host: Document, file: HomeFile, action: Action
+) -> Document | None:
+    """The answers to keep from now on. None if `inside` has none that the host lacks."""
+    new = documents.beyond(documents.pick(inside, answer_paths(file, action)), host)
+    return documents.fill(new, documents.pick(kept, file.answers)) if new else None
+
+
+def with_forced(document: Document, forced: dict[str, Any]) -> Document:
+    if not forced:
+        return document
+    document = deepcopy(document)
+    for path, value in forced.items():
+        documents.assign(document, path, value)
+    return document
+
+
+def without(document: Document, paths: tuple[str, ...]) -> Document:
+    document = deepcopy(document)
+    documents.drop(document, paths)
+    return document
+
+
+def differs_beyond_refresh(
+    before: Document, now: Document, rules: RefreshRules, placeholder: str
+) -> bool:
+    """A login that still holds the placeholder was refreshed by flar, so the host has that."""
+    if refresh.token(now, rules, rules.field) != placeholder:
+        return before != now
+    renewed = tuple(path.partition(".")[0] for path in (*rules.tokens.values(), rules.stamp))
+    return without(before, renewed) != without(now, renewed)
