@@ -1,1 +1,1 @@
-"""Tests the real sandbox against decoys."""
+"""Tests the real sandbox against canaries."""

@@ -1,4 +1,4 @@
-"""Plants a home full of decoys, runs flar itself on it, and reports what got through."""
+"""Plants a home full of canaries, runs flar itself on it, and reports what got through."""
 
 import json
 import os
@@ -8,19 +8,21 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from flar.adapters.host.programs import for_the_host
+from flar.adapters.host.programs import for_the_host, trusted_path
 from flar.adapters.linux.safefs import ROOT
 from flar.domain.errors import SandboxError
+from flar.domain.paths import parents
 from flar.domain.policy import Settings
 from flar.domain.workspace import Host, Workspace
 
 _TIMEOUT_SECONDS = 60
 _FLAR = ("-E", "-P", "-c", "from flar.app.main import main; main()")
-# The word in each decoy, the guarantee that it tests, and what seeing it means.
+# The word in each canary, the guarantee that it tests, and what seeing it means.
 _MUST_STAY_OUT = {
     "home": ("files", "a file in home is readable"),
     "variable": ("secrets", "a host variable is readable"),
@@ -42,16 +44,15 @@ class CanaryTest:
 
     def breaches(self, user: Settings, workspace: Workspace) -> dict[str, list[str]]:
         with ExitStack() as stack:
-            scene = Path(os.path.realpath(tempfile.mkdtemp(prefix="flar-doctor-", dir="/tmp")))
-            stack.callback(ROOT.remove, str(scene))
+            scene = stack.enter_context(_scratch_folder())
             home, project = scene / "home", scene / "home/project"
             self._plant(home, project, user)
-            doors = {
+            addresses = {
                 ("secrets", "a host socket is reachable"): f"{scene}/socket",
                 ("secrets", "the host's abstract sockets are reachable"): f"\0{scene}/socket",
                 ("network", "a service on the host's loopback is reachable"): ("127.0.0.1", 0),
             }
-            listeners = {stack.enter_context(_listener(at)): what for what, at in doors.items()}
+            listeners = {stack.enter_context(_listener(at)): what for what, at in addresses.items()}
             descriptor = stack.enter_context((home / "descriptor").open("rb")).fileno()
             (home / "descriptor").unlink()
             writes = dict.fromkeys(
@@ -76,6 +77,25 @@ class CanaryTest:
         for guarantee, breach in found:
             breaches[guarantee].append(breach)
         return breaches
+
+    def try_launch(self) -> None:
+        state = self._host.state_dir
+        try:
+            existing = next(each for each in (state, *parents(state)) if os.path.exists(each))
+            with tempfile.TemporaryFile(dir=existing, buffering=0) as trial:
+                trial.write(b".")
+        except OSError as error:
+            raise SandboxError(
+                f"cannot keep state in {state}: {error.strerror}. "
+                "Make room there, or set XDG_STATE_HOME to a folder that you can write."
+            ) from None
+        with _scratch_folder() as scratch:
+            (project := scratch / "project").mkdir()
+            env = {**self._host.environ, "XDG_STATE_HOME": f"{scratch}/state", "PWD": str(project)}
+            env["PATH"] = trusted_path(self._host, Workspace.at(self._host.cwd))
+            done = _run_flar(project, env, ["exec", "--", "/bin/sh", "-c", ":"])
+        if done.returncode:
+            raise SandboxError(_error_of(done))
 
     def _plant(self, home: Path, project: Path, user: Settings) -> None:
         def word(name: str) -> str:
@@ -112,7 +132,7 @@ class CanaryTest:
         line += [python, "-ISc", source.read_text()]
         done = self._flar(project, workspace, line, json.dumps(task), task["descriptor"])
         if done.returncode:
-            raise SandboxError(done.stderr.strip().removeprefix("flar: "))
+            raise SandboxError(_error_of(done))
         return json.loads(done.stdout)
 
     def _flar(
@@ -124,22 +144,7 @@ class CanaryTest:
             "PATH": ":".join(os.path.dirname(program) for program in programs if program),
             "DECOY": f"{self._marker}variable.",
         }
-        try:
-            return subprocess.run(
-                [sys.executable, *_FLAR, *line],
-                cwd=project,
-                env=env,
-                input=stdin,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                pass_fds=fds,
-                timeout=_TIMEOUT_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            raise SandboxError(
-                f"the sandbox did not end within {_TIMEOUT_SECONDS} seconds."
-            ) from None
+        return _run_flar(project, env, line, stdin, *fds)
 
     def _traces(self, scene: Path, project: Path, system: bool) -> list[tuple[str, str]]:
         def is_planted(path: Path) -> bool:
@@ -164,3 +169,36 @@ def _listener(address: Any) -> socket.socket:
     listener.bind(address)
     listener.listen()
     return listener
+
+
+def _run_flar(
+    project: Path, env: dict[str, str], line: list[str], stdin: str = "", *fds: int
+) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            [sys.executable, *_FLAR, *line],
+            cwd=project,
+            env=env,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            start_new_session=True,
+            errors="replace",
+            pass_fds=fds,
+            timeout=_TIMEOUT_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise SandboxError(f"the sandbox did not end within {_TIMEOUT_SECONDS} seconds.") from None
+
+
+def _error_of(done: subprocess.CompletedProcess[str]) -> str:
+    return done.stderr.strip().removeprefix("flar: ") or f"it ended with status {done.returncode}."
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    folder = os.path.realpath(tempfile.mkdtemp(prefix="flar-doctor-", dir="/tmp"))
+    try:
+        yield Path(folder)
+    finally:
+        ROOT.remove(folder)

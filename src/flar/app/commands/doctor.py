@@ -1,15 +1,15 @@
 """`flar doctor`: is this machine fit, and do the five guarantees hold on it?"""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping, Sequence
 
 from flar.app import reports, tables
+from flar.app.checks import Checks
 from flar.app.cli import Request
 from flar.app.reports import Check, DoctorReport, Guarantee
-from flar.domain.agent_ports import LoginFinder
 from flar.domain.errors import FlarError, SandboxError
 from flar.domain.paths import within
 from flar.domain.policy import Settings
-from flar.domain.ports import Configs, Installs, Profiles, Sandboxes, SelfTest, Workspaces
+from flar.domain.ports import Configs, Profiles, Sandboxes, SelfTest, Workspaces
 from flar.domain.workspace import Host, Workspace
 
 GUARANTEES = {
@@ -29,49 +29,36 @@ class Doctor:
         workspaces: Workspaces,
         configs: Configs,
         profiles: Profiles,
-        installs: Installs,
-        homes: LoginFinder,
-        sandbox: Sandboxes,
-        decoys: SelfTest,
+        sandboxes: Callable[[], Sandboxes],
+        self_test: SelfTest,
+        checks: Checks,
     ) -> None:
-        self._host, self._workspaces, self._configs, self._profiles = (
-            host,
-            workspaces,
-            configs,
-            profiles,
-        )
-        self._installs, self._homes, self._sandbox, self._decoys = installs, homes, sandbox, decoys
+        self._host, self._workspaces, self._configs = host, workspaces, configs
+        self._profiles, self._sandboxes = profiles, sandboxes
+        self._self_test, self._checks = self_test, checks
 
     def __call__(self, request: Request) -> int:
         here = self._workspaces.open(None)
-        workspace = _NOWHERE if within(self._host.home, here.root) else here
+        is_project = not within(self._host.home, here.root)
+        workspace = here if is_project else _NOWHERE
         user, config = self._config(workspace)
         checks, breaches = [], None
         try:
-            checks.append(
-                Check(name="bubblewrap", status="ok", detail=self._sandbox.check(workspace))
-            )
-            breaches = self._decoys.breaches(user, workspace)
-            checks.append(Check(name="user namespaces", status="ok", detail="a sandbox starts"))
+            checks.append(Check("bubblewrap", "ok", self._sandboxes().check(workspace)))
+            breaches = self._self_test.breaches(user, workspace)
+            checks.append(Check("user namespaces", "ok", "a sandbox starts"))
         except SandboxError as error:
-            name = "user namespaces" if checks else "bubblewrap"
-            checks.append(Check(name=name, status="failed", detail=str(error)))
-        checks += [config, *self._agents(workspace)]
-        guarantees = [
-            Guarantee(
-                name=name,
-                status="untested"
-                if breaches is None
-                else "broken"
-                if breaches.get(name)
-                else "held",
-                detail="; ".join((breaches or {}).get(name, ())) or promise,
+            checks.append(
+                Check("user namespaces" if checks else "bubblewrap", "failed", str(error))
             )
-            for name, promise in GUARANTEES.items()
-        ]
+        checks.append(config)
+        if breaches is not None and config.status == "ok":
+            checks += self._checks.launch(workspace, is_project)
+        checks += self._checks.agents(workspace)
+        guarantees = [_guarantee(name, breaches) for name in GUARANTEES]
         is_fit = all(check.status != "failed" for check in checks)
         ok = is_fit and all(guarantee.status == "held" for guarantee in guarantees)
-        report = DoctorReport(ok=ok, checks=checks, guarantees=guarantees)
+        report = DoctorReport(ok, checks, guarantees)
         if "json" in request.switches:
             print(reports.as_json(report))
         else:
@@ -79,32 +66,20 @@ class Doctor:
         return 0 if ok else 1
 
     def _config(self, workspace: Workspace) -> tuple[Settings, Check]:
-        host, user = self._host, Settings()
+        user = Settings()
         try:
-            user = self._configs.user(host.cwd)
+            user = self._configs.user(workspace.root)
             project = self._configs.project(workspace)
             for name in filter(None, (user.agent, project.agent)):
                 self._profiles.named(name)
         except FlarError as error:
-            return user, Check(name="config", status="failed", detail=str(error))
-        return user, Check(name="config", status="ok", detail="valid")
+            return user, Check("config", "failed", str(error))
+        return user, Check("config", "ok", "valid")
 
-    def _agents(self, workspace: Workspace) -> Iterator[Check]:
-        try:
-            profiles = self._profiles.all.values()
-        except FlarError as error:
-            yield Check(name="agents", status="failed", detail=str(error))
-            return
-        for profile in profiles:
-            name, program = profile.name, self._installs.find(profile, workspace)
-            if program is None:
-                yield Check(name=name, status="note", detail=f"not installed ({profile.install})")
-                continue
-            try:
-                found = self._homes.login(profile, workspace)
-            except FlarError as error:
-                yield Check(name=name, status="failed", detail=str(error))
-                continue
-            login = f"login from {found.source}." if found.source else "no login found."
-            detail = " ".join((f"{program}; {login}", *found.notices))
-            yield Check(name=name, status="ok" if found.source else "note", detail=detail)
+
+def _guarantee(name: str, breaches: Mapping[str, Sequence[str]] | None) -> Guarantee:
+    if breaches is None:
+        return Guarantee(name, "untested", GUARANTEES[name])
+    if found := breaches.get(name):
+        return Guarantee(name, "broken", "; ".join(found))
+    return Guarantee(name, "held", GUARANTEES[name])
