@@ -12,8 +12,11 @@ from flar.domain.policy import Settings
 
 VERSION = f"flar {__version__}"
 _KEYS = {word.lstrip("-"): key for key, flag in FLAGS.items() for word in flag.spellings}
-# Handed to the agent by a slip, each of these would leave the sandbox wider than was meant.
-_NEVER_THE_AGENTS = ("ask", "network", "hide", "ro", "history", "login")
+# No agent has these. Handed to it by a slip, they would leave the sandbox other than was meant.
+_NEVER_THE_AGENTS = (
+    *("ask", "network", "hide", "ro", "rw", "history", "login", "userns"),
+    *("allow_ports", "allow_hosts", "publish", "grants", "secrets"),
+)
 
 
 class Request(NamedTuple):
@@ -35,10 +38,10 @@ def parse(line: list[str]) -> Request:
         pass
     flags = tuple(line[is_named : len(line) - len(rest)])
     arguments: list[str] = []
-    if command in ("undo", "export") and "--" in rest:
+    if command in ("undo", "export", "shell") and "--" in rest:
         rest, arguments = rest[: rest.index("--")], rest[rest.index("--") + 1 :]
         if not arguments:
-            raise UsageError(f"flar {command} needs a name after --. See flar --help.")
+            raise UsageError(f"flar {command} needs something after --. See flar --help.")
     if command not in ("run", "exec", "gate"):
         rest = _only_a_path(command, rest, values)
     for wish in ("help", "version"):
@@ -47,7 +50,7 @@ def parse(line: list[str]) -> Request:
     if "completion" in values:
         return Request("completion", arguments=(values["completion"],))
     if command == "run":
-        path, arguments = _agent_line(rest)
+        path, arguments = _agent_line(rest, flags)
     elif command in ("exec", "gate"):
         path, arguments = _command_line(command, rest)
     else:
@@ -86,7 +89,7 @@ def _take_flag(command: str, rest: list[str], values: dict[str, Any]) -> bool:
     return True
 
 
-def _agent_line(rest: list[str]) -> tuple[str | None, list[str]]:
+def _agent_line(rest: list[str], flags: tuple[str, ...]) -> tuple[str | None, list[str]]:
     path = None
     if rest and not rest[0].startswith("-"):
         if os.path.isdir(os.path.expanduser(rest[0])):
@@ -102,10 +105,28 @@ def _agent_line(rest: list[str]) -> tuple[str | None, list[str]]:
     for word in rest[: rest.index("--")] if "--" in rest else rest:
         if _key(word) in _NEVER_THE_AGENTS or [word] == ["--dry-run"] == leading[:1]:
             raise UsageError(
-                f"{word} must come before the path and the agent's arguments. "
+                f"{word} must come before the path and the agent's arguments, as in "
+                f"`{_corrected(flags, path, rest)}`. "
                 "If it is meant for the agent, put -- before them."
             )
     return path, rest[1:] if rest[:1] == ["--"] else rest
+
+
+def _corrected(flags: tuple[str, ...], path: str | None, rest: list[str]) -> str:
+    """The line with flar's own flags in front."""
+    import shlex
+
+    own, rest = list(flags), list(rest)
+    theirs: list[str] = []
+    while rest and rest[0] != "--":
+        key = _key(word := rest.pop(0))
+        # Before any word of the agent's, every flag that flar has is flar's.
+        if key in _NEVER_THE_AGENTS or (key in (*COMMANDS["run"].flags, "verbose") and not theirs):
+            has_value = FLAGS[key].value and "=" not in word and rest
+            own += [word, rest.pop(0)] if has_value else [word]
+        else:
+            theirs.append(word)
+    return shlex.join(["flar", *own, *filter(None, [path]), *theirs, *rest])
 
 
 def _command_line(command: str, rest: list[str]) -> tuple[str | None, list[str]]:

@@ -28,6 +28,9 @@ from flar.adapters.host.facts import current_host
 from flar.adapters.host.mounts import HostMounts
 from flar.adapters.host.toolchains import load_toolchains
 from flar.adapters.host.workspaces import HostWorkspaces
+from flar.adapters.linux.safefs import resolve_links
+from flar.adapters.live.control import ControlService
+from flar.adapters.live.entry import EntryServer
 from flar.adapters.network.listeners import is_free
 from flar.adapters.network.services import ConnectionRecorder, PortsService, ProxyService
 from flar.adapters.parsing.validation import Validator
@@ -88,7 +91,7 @@ class Container:
         toolchains = Singleton(load_toolchains, host, validator)
         gits = Singleton(Gits, host)
         self.connections = connections = Singleton(ConnectionLog, Object(time.time))
-        streams = Singleton(StandardStreams)
+        self.streams = streams = Singleton(StandardStreams)
         proxy = Singleton(ProxyService, connections, Object(self._interceptor))
 
         self.homes = homes = Singleton(
@@ -114,16 +117,20 @@ class Container:
             homes,
             guard,
         )
+        ports, entry = Singleton(PortsService, connections), Singleton(EntryServer)
         services = List(
             Singleton(OverlayService),
             proxy,
-            Singleton(PortsService, connections),
+            ports,
+            entry,
+            Singleton(ControlService, List()),
             Singleton(KeyringService),
             Singleton(HomeSync, homes.provided.home_of),
             Singleton(ConnectionRecorder, connections, logs.provided.save),
         )
         watchers = List(
             Singleton(Remounter),
+            entry,
             guard,
         )
         finishers = List(
@@ -159,6 +166,8 @@ class Container:
             "trust": self._recovering(self._trust),
             "log": self._recovering(self._log),
             "ps": Factory(self._ps),
+            "shell": self._recovering(self._shell),
+            "allow": self._recovering(self._allow),
             "doctor": Factory(self._doctor),
             "completion": Factory(self._completion),
         }
@@ -236,19 +245,50 @@ class Container:
 
         return Ps(self.resolver(), self.stores().projects, self.runs(), self._recover)
 
+    def _shell(self) -> Command:
+        from flar.adapters.live.shell import LiveShell
+        from flar.app.commands.shell import Shell
+
+        shell = LiveShell(self.host(), self.streams())
+        return Shell(self.resolver(), self.runs(), shell.run, self.terminal())
+
+    def _allow(self) -> Command:
+        from flar.adapters.live.client import LiveRunClient
+        from flar.app.commands.allow import Allow
+
+        return Allow(
+            self.host(),
+            self.resolver(),
+            self.runs(),
+            self.planner(),
+            LiveRunClient(self.host()),
+            self.configs(),
+            lambda path: resolve_links(path)[1],
+            self.terminal(),
+        )
+
     def _doctor(self) -> Command:
         from flar.adapters.doctor.selftest import CanaryTest
+        from flar.app.checks import Checks
         from flar.app.commands.doctor import Doctor
 
+        self_test = CanaryTest(self.host())
+        checks = Checks(
+            self.resolver(),
+            self.profiles(),
+            self.installs(),
+            self.homes(),
+            self.planner,
+            self_test,
+        )
         return Doctor(
             self.host(),
             self.workspaces(),
             self.configs(),
             self.profiles(),
-            self.installs(),
-            self.homes(),
-            self.sandboxes(),
-            CanaryTest(self.host()),
+            self.sandboxes,
+            self_test,
+            checks,
         )
 
     def _completion(self) -> Command:

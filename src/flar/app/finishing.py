@@ -25,6 +25,7 @@ class RunFinisher:
     def finish(self, record: Record, life: Lifecycle) -> None:
         """For the supervisor. A failure here does not cost the command's exit status."""
         try:
+            record.refresh()
             self._report(record, life, self._review(record, life), is_own=True)
             self._records.prune(record.run.workspace)
         except OSError as error:

@@ -44,6 +44,7 @@ FLAGS = {
     "json": Flag(("--json",), "print JSON"),
     "all": Flag(("--all",), "every project, or for ps the recent runs too"),
     "run": Flag(("--run",), "a run's id, as flar ps lists it", "ID"),
+    "save": Flag(("--save",), "keep it for this project"),
     "stat": Flag(("--stat",), "names and sizes, without the patch"),
     "yes": Flag(("--yes",), "do not ask"),
     "revoke": Flag(("--revoke",), "take the approval back"),
@@ -100,6 +101,12 @@ COMMANDS = {
         "take a run's changes back",
         ("repo", "run", "yes", "dry_run"),
         "[--run ID] [PATH] [-- FILE...]",
+    ),
+    "shell": Command("enter a live run", ("repo", "run"), "[--run ID] [PATH] [-- CMD...]"),
+    "allow": Command(
+        "give a live run a port, host, grant or path",
+        ("allow_ports", "allow_hosts", "publish", "grants", "ro", "rw", "repo", "run", "save"),
+        "[--run ID] [--save] FLAGS...",
     ),
     "export": Command(
         "copy a session made inside to the host",

@@ -43,11 +43,7 @@ class PolicyResolver:
         if flags.agent:
             self._profiles.named(flags.agent)
         workspace = self._workspaces.open(request.path)
-        # A config file serves many projects, so its paths may be missing. In a flag that is a slip.
-        added = (path for path in flags.rw if not within(path, workspace.root))
-        for path in (*flags.ro, *flags.hide, *added):
-            if not self._workspaces.exists(path):
-                raise UsageError(f"{path} does not exist. Check the spelling.")
+        self.check_paths_exist(flags, workspace)
         layer = partial(
             self._layer, flags=flags, may_ask=may_ask, is_gate=request.command == "gate"
         )
@@ -61,6 +57,13 @@ class PolicyResolver:
         return ResolvedRun(
             whole, trust.within_repository(own, top, flags, whole.root), restrictions
         )
+
+    def check_paths_exist(self, flags: Settings, workspace: Workspace) -> None:
+        """A config file serves many projects, so its paths may be missing. A flag's is a slip."""
+        added = (path for path in flags.rw if not within(path, workspace.root))
+        for path in (*flags.ro, *flags.hide, *added):
+            if not self._workspaces.exists(path):
+                raise UsageError(f"{path} does not exist. Check the spelling.")
 
     def workspace(self, request: Request) -> Workspace:
         """The one that a run would have. It may be gone, and its config may be broken."""

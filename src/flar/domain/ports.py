@@ -7,12 +7,14 @@ from typing import Protocol, TypeVar
 from flar.domain.agent import Profile
 from flar.domain.connections import RunLog
 from flar.domain.history import SeedRecord
+from flar.domain.mounts import Mount
 from flar.domain.plan import Plan, PlanFragment, Secret
 from flar.domain.policy import Settings
 from flar.domain.run import Finding, Report, Run
 from flar.domain.run import State as RunState
 from flar.domain.seeding import State
 from flar.domain.trust import ProjectState
+from flar.domain.widening import AddedTree, Widening
 from flar.domain.workspace import Workspace
 
 Inside = TypeVar("Inside", contravariant=True)
@@ -101,6 +103,22 @@ class Sandboxes(Protocol):
         """The path of bubblewrap. Raises SandboxError if there is none."""
 
     def start(self, plan: Plan, record: Record) -> AbstractContextManager[Sandbox]: ...
+
+
+class LiveRuns(Protocol):
+    def mounts(self, run: Run) -> list[Mount]: ...
+    def send(self, run: Run, request: Widening) -> list[str] | None:
+        """What the run answers. None if it is suspended, and takes the request up later."""
+
+    def add_paths(self, run: Run, settings: Settings, trees: Sequence[AddedTree]) -> None: ...
+
+
+class SavedSettings(Protocol):
+    """What `flar allow --save` keeps for one project, in the user's own config."""
+
+    def path(self, workspace: Workspace) -> str: ...
+    def saved(self, workspace: Workspace) -> Settings: ...
+    def save(self, workspace: Workspace, settings: Settings) -> None: ...
 
 
 class Proxy(Protocol):
@@ -214,6 +232,9 @@ class Watch(Protocol):
 class SelfTest(Protocol):
     def breaches(self, user: Settings, workspace: Workspace) -> Mapping[str, Sequence[str]]:
         """What got through, by guarantee. Raises SandboxError if no sandbox starts."""
+
+    def try_launch(self) -> None:
+        """An empty command, with the user's own home and config. Raises FlarError if it fails."""
 
 
 class Terminal(Protocol):

@@ -47,6 +47,8 @@ class Run(NamedTuple):
     state: State = "planned"
     status: int | None = None
     """The exit status. None while it is live, and if the end was not seen."""
+    pid: int = 0
+    """Of the sandbox's first process, on the host."""
     is_damaged: bool = False
     """Whether its record could not be read. Only its id, folder and events are then real."""
 
@@ -58,6 +60,17 @@ def choose(runs: Sequence[Run], wanted: str) -> Run:
         raise ambiguous(matching)
     if not matching:
         raise UsageError(f"this project has no run {wanted}. `flar ps --all` lists them.")
+    return matching[0]
+
+
+def choose_live(live: Sequence[Run], wanted: str | None, workspace: Workspace) -> Run:
+    """The one that `--run` names or, without that, the only one."""
+    matching = [run for run in live if run.id.startswith((wanted or "").lower())]
+    if len(matching) > 1:
+        raise ambiguous(matching)
+    if not matching:
+        subject = f"run {wanted} is not" if wanted else "no run is"
+        raise FlarError(f"{subject} live in {workspace.root}. `flar ps` lists the live runs.")
     return matching[0]
 
 

@@ -1,4 +1,4 @@
-"""The two config files."""
+"""The config files: the user's, what the user has saved for a project, and the project's own."""
 
 import json
 import re
@@ -22,9 +22,28 @@ class JsonConfigs:
         self._host, self._validator = host, validator
 
     def user(self, base: str) -> Settings:
-        """Relative paths start at `base`."""
+        """For the project at `base`, where relative paths start."""
         path = f"{self._host.config_dir}/config.json"
-        return self._read(path, resolve_links(path)[1]).checked(path, base, self._host.home)
+        common = self._read(path, resolve_links(path)[1]).checked(path, base, self._host.home)
+        return common.overridden_by(self.saved(Workspace.at(base)))
+
+    def path(self, workspace: Workspace) -> str:
+        return f"{self._host.config_dir}/projects/{workspace.key}.json"
+
+    def saved(self, workspace: Workspace) -> Settings:
+        path = self.path(workspace)
+        real = self._outside(path, workspace)
+        return self._read(path, real).checked(path, workspace.root, self._host.home)
+
+    def save(self, workspace: Workspace, settings: Settings) -> None:
+        text = json.dumps(settings.explicit, indent=2) + "\n"
+        ROOT.write(self._outside(self.path(workspace), workspace), text.encode())
+
+    def _outside(self, path: str, workspace: Workspace) -> str:
+        links, real = resolve_links(path)
+        if links and any(within(step, workspace.root) for step in (real, *dict(links))):
+            raise UsageError(f"{path} leads into the project, by a link. Replace that link.")
+        return real
 
     def project(self, workspace: Workspace) -> Settings:
         path = f"{workspace.root}/.flar.json"

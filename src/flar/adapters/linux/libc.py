@@ -11,7 +11,7 @@ RESOLVE_NO_SYMLINKS, MFD_CLOEXEC, PR_SET_NAME = 4, 1, 15
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
 
-def call(function: str, *arguments: int | bytes | None) -> int:
+def call(function: str, *arguments: int | bytes | ctypes.c_size_t | None) -> int:
     result: int = getattr(_LIBC, function)(*arguments)
     if result < 0:
         number = ctypes.get_errno()

@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 CHANNEL, STDERR = 3, 4
-TERMINAL = "/dev/pts/0"
-"""The sandbox has a devpts of its own, and flar makes the first terminal in it."""
+TERMINAL = "/dev/pts/$flar_answer"
+"""flar's first answer is the number of a terminal that it has made in the sandbox's devpts."""
 
 # Tells flar, and waits. If flar dies instead of answering, nothing goes on.
 _ASK_FLAR = f"echo >&{CHANNEL} && read -r flar_answer <&{CHANNEL} || exit 125"
@@ -49,7 +49,7 @@ class InitChannel:
                 return pid
         return None
 
-    def answer(self) -> None:
+    def answer(self, number: int = 0) -> None:
         # If init has ended, or does not read, there is nobody to tell.
         with suppress(ConnectionError, BlockingIOError):
-            self.socket.send(b"\n", socket.MSG_DONTWAIT)
+            self.socket.send(b"%d\n" % number, socket.MSG_DONTWAIT)

@@ -8,7 +8,7 @@ import stat
 from functools import partial
 from typing import TYPE_CHECKING
 
-from flar.adapters.linux import libc
+from flar.adapters.linux import libc, mounting
 from flar.adapters.linux.safefs import ABSENT, Tree
 from flar.adapters.sandbox.live import LiveSandbox
 from flar.domain.errors import SandboxError
@@ -19,10 +19,7 @@ from flar.domain.run import Report
 if TYPE_CHECKING:
     from flar.adapters.sandbox.loop import Loop
 
-SYS_OPEN_TREE, SYS_MOVE_MOUNT = 428, 429
-AT_EMPTY_PATH, AT_RECURSIVE, OPEN_TREE_CLONE = 0x1000, 0x8000, 1
-MOVE_MOUNT_F_EMPTY_PATH, MOVE_MOUNT_T_EMPTY_PATH = 0x4, 0x40
-MS_NOSUID, MS_NODEV, MNT_DETACH = 2, 4, 2
+MNT_DETACH = 2
 _UPPER = b"/dev/overlays"
 
 
@@ -48,28 +45,22 @@ class OverlayService:
 
 def _mount_all(root: Tree, overlays: tuple[Overlay, ...], below: dict[str, list[str]]) -> None:
     os.mkdir(_UPPER)
-    _mount(b"tmpfs", _UPPER)
+    mounting.mount_new(b"tmpfs", _UPPER)
     for number, overlay in enumerate(overlays):
         # An overlay shows the folder without the mounts in it, so these are put back on top.
-        clones = {path: _clone(root, path) for path in below[overlay.path]}
+        clones = {path: mounting.clone(root.handle(path)) for path in below[overlay.path]}
         if _mount_overlay(root, overlay.path, b"%s/%d" % (_UPPER, number)):
             for path, clone in clones.items():
-                flags = MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH
-                libc.call("syscall", SYS_MOVE_MOUNT, clone, b"", root.handle(path), b"", flags)
+                mounting.attach(clone, root.handle(path))
             continue
         for path in overlay.otherwise_empty:
             try:
                 os.fchdir(root.sub(path).fd)
             except ABSENT:
                 continue
-            _mount(b"tmpfs", b".")
+            mounting.mount_new(b"tmpfs", b".")
     libc.call("umount2", _UPPER, MNT_DETACH)
     os.rmdir(_UPPER)
-
-
-def _clone(root: Tree, path: str) -> int:
-    flags = OPEN_TREE_CLONE | AT_RECURSIVE | AT_EMPTY_PATH
-    return libc.call("syscall", SYS_OPEN_TREE, root.handle(path), b"", flags)
 
 
 def _mount_overlay(root: Tree, path: str, place: bytes) -> bool:
@@ -80,11 +71,7 @@ def _mount_overlay(root: Tree, path: str, place: bytes) -> bool:
         os.mkdir(each, stat.S_IMODE(os.stat(".").st_mode) | 0o700)
     options = b"userxattr,lowerdir=.,upperdir=%s/upper,workdir=%s/work" % (place, place)
     try:
-        _mount(b"overlay", b".", options)
+        mounting.mount_new(b"overlay", b".", options)
     except OSError:
         return False
     return True
-
-
-def _mount(kind: bytes, target: bytes, options: bytes | None = None) -> None:
-    libc.call("mount", kind, target, kind, MS_NOSUID | MS_NODEV, options)

@@ -82,6 +82,7 @@ class RunningSandbox:
         try:
             self._init = libc.pidfd_open(pid)
             self._helper.enter(pid)
+            self._record.run = self._record.run._replace(pid=pid)
             run, report = self._record.run, self._record.report
             self._live = live = LiveSandbox(run, self._plan, pid, self._init, self._helper, report)
             self._helper.wait_until_inside()
@@ -102,7 +103,7 @@ class RunningSandbox:
 
     def run(self) -> int:
         live, children = self._live, self._children
-        self._channel.answer()
+        self._channel.answer(self._streams.terminal_number)
         if command := self._channel.receive():
             log.info("the sandbox stands; the command is process %d", command)
             self._streams.relay(command, self._channel)

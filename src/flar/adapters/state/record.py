@@ -11,7 +11,7 @@ from typing import Any, Self
 from flar.adapters.linux import libc
 from flar.adapters.linux.safefs import ROOT, by_descriptor
 from flar.adapters.parsing.validation import build
-from flar.domain.policy import DEFAULTS
+from flar.domain.policy import DEFAULTS, Settings
 from flar.domain.run import Finding, Run, State
 from flar.domain.workspace import Workspace
 
@@ -37,6 +37,12 @@ def findings_of(run: Run) -> list[Finding]:
     return _findings(run, list(_events(run.folder)))
 
 
+def record_widening(run: Run, settings: Settings) -> None:
+    """For `flar allow`, which does not hold the run's lock."""
+    with open(f"{run.folder}/{EVENTS}", "ab", buffering=0) as log:
+        log.write(b"\n" + json.dumps({"allowed": settings.explicit}).encode())
+
+
 class RunRecord:
     """The record of a run whose lock this process holds."""
 
@@ -60,6 +66,8 @@ class RunRecord:
 
     def save_state(self, state: State) -> None:
         event: dict[str, Any] = {"state": state}
+        if state == "running":
+            event["pid"] = self.run.pid
         if state == "ended":
             event |= {"ended": time.time(), "status": self.run.status}
         self._append(event)
@@ -132,6 +140,8 @@ def _after(run: Run, events: list[dict[str, Any]]) -> Run:
     for event in events:
         if "state" in event:
             run = run._replace(**event)
+        elif "allowed" in event:
+            run = run._replace(policy=run.policy.overridden_by(build(Settings, event["allowed"])))
     return run
 
 

@@ -6,6 +6,7 @@ import threading
 from contextlib import suppress
 
 from flar.adapters.linux import libc
+from flar.adapters.linux.polling import readable
 from flar.domain.errors import UsageError
 from flar.domain.run import Finding, Report
 
@@ -43,6 +44,7 @@ class OutputFile:
         self._outlet, self.inlet = os.pipe()
         with suppress(PermissionError):  # Past the user's limit, the default size serves.
             fcntl.fcntl(self.inlet, fcntl.F_SETPIPE_SZ, _CHUNK)
+        self._stop = os.eventfd(0, os.EFD_CLOEXEC)
         self._thread: threading.Thread | None = None
         self._error: OSError | None = None
 
@@ -51,6 +53,7 @@ class OutputFile:
         self._thread.start()
 
     def close(self, report: Report) -> None:
+        os.eventfd_write(self._stop, 1)
         if self._thread:
             self._thread.join()
         else:
@@ -59,10 +62,14 @@ class OutputFile:
             report(Finding(f"not all of the output could be written: {self._error.strerror}."))
 
     def _copy(self) -> None:
-        while data := os.read(self._outlet, _CHUNK):
+        is_last = False
+        while not is_last:
+            # A process that `flar shell` has left in the background may keep the pipe open.
+            is_last = self._stop in readable([self._outlet, self._stop], None)
+            data = os.read(self._outlet, _CHUNK) if readable([self._outlet], 0) else b""
+            is_last |= not data
             try:
                 while data:
                     data = data[os.write(self.fd, data) :]
             except OSError as error:
-                # The pipe is read on, since the recovery process has it open too.
                 self._error = error

@@ -36,7 +36,7 @@ class TerminalRelay:
         self._is_in_foreground = self._is_input_waiting = self._is_end_due = False
         self._input = b""
         self._suspend_key_at = self._interrupt_key_at = float("-inf")
-        self._job = 0
+        self._job = self.number = 0
         self.last_output = b""
 
     def open(self, sandbox_root: Tree) -> list[int]:
@@ -45,7 +45,7 @@ class TerminalRelay:
         if self._real.is_in_foreground() and (modes := self._real.modes()):
             if self._takes_keys or modes[LFLAG] & _LINE_MODE == _LINE_MODE:
                 pty.set_modes(modes)
-        self._first_modes = pty.modes()
+        self._first_modes, self.number = pty.modes(), os.minor(os.fstat(pty.slave).st_rdev)
         pty.edit_lines_outside(not self._takes_keys)
         pty.resize(self._real.size())
         return [pty.master, pty.slave]

@@ -32,6 +32,11 @@ class StandardStreams:
     def has_terminal(self) -> bool:
         return self._terminal is not None
 
+    @property
+    def terminal_number(self) -> int:
+        """Of the sandbox's terminal, once it is open."""
+        return self._terminal.number if self._terminal else 0
+
     def last_output(self) -> bytes:
         """The end of what the sandbox has written to its terminal."""
         return self._terminal.last_output if self._terminal else b""

@@ -1,0 +1,1 @@
+"""Entering and widening a live run, from another flar on the host."""
