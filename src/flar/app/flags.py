@@ -28,11 +28,14 @@ FLAGS = {
     "rw": Flag(("--rw",), "add a writable path, or lift a guard", "PATH", True),
     "hide": Flag(("--hide",), "hide a path in the project", "PATH", True),
     "env": Flag(("--env",), "pass a variable", "NAME[=VALUE]", True),
+    "secrets": Flag(
+        ("--secret",), "a variable that is real only on requests to HOST", "NAME@HOST", True
+    ),
     "grants": Flag(
         ("--grant",), "use a credential: fetch, push, sign, gh, registries", "GRANT", True
     ),
     "history": Flag(("--history",), "fork (default) or shared, for Claude and Reasonix", "MODE"),
-    "login": Flag(("--login",), "guarded (default), or copy to lend the refresh token", "MODE"),
+    "login": Flag(("--login",), "guarded (default: placeholders), token or copy", "MODE"),
     "userns": Flag(("--userns",), "allow nested user namespaces"),
     "repo": Flag(("--repo",), "from a subfolder, open the whole git repository"),
     "dry_run": Flag(("--dry-run",), "print the plan and change nothing"),

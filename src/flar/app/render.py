@@ -1,7 +1,9 @@
 """Plans as plain text. Values of variables and contents of files are never shown."""
 
 from flar.app.terminal import printable
+from flar.domain.credentials import Credential
 from flar.domain.egress import Rule
+from flar.domain.exposure import real_secrets
 from flar.domain.plan import Plan
 
 _NETWORKS = {
@@ -33,6 +35,8 @@ def plan(plan: Plan) -> str:
             )
             for secret in plan.secrets
         ],
+        "Placeholders": [("for", each.name, _sent_to(each)) for each in plan.credentials],
+        "Real secrets": [("inside", name, "") for name in real_secrets(plan)],
         "Network": _reachable(plan),
         "Nested user namespaces": [("allowed" if plan.userns else "denied", "", "")],
     }
@@ -44,6 +48,13 @@ def plan(plan: Plan) -> str:
             for kind, what, why in rows
         ]
     return "\n".join(lines)
+
+
+def _sent_to(credential: Credential) -> str:
+    hosts = ", ".join(dict.fromkeys(each.authority for each in credential.destinations))
+    if hosts:
+        return f"real on requests to {hosts}"
+    return "flar refreshes the login" if credential.refresh else "sent nowhere"
 
 
 def _reachable(plan: Plan) -> list[tuple[str, str, str]]:

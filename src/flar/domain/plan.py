@@ -6,6 +6,7 @@ from itertools import count
 from typing import Literal, NamedTuple
 
 from flar.domain import environment
+from flar.domain.credentials import Credential
 from flar.domain.egress import Egress, Rule, parse_rule
 from flar.domain.environment import Variable
 from flar.domain.errors import UsageError
@@ -24,6 +25,7 @@ class PrivateFile(NamedTuple):
     path: str
     content: bytes
     why: str
+    mode: int = 0o600
 
 
 class Secret(NamedTuple):
@@ -82,6 +84,16 @@ class PlanFragment(NamedTuple):
     overlays: tuple[Overlay, ...] = ()
     closed_ports: tuple[int, ...] = ()
     """Ports of the agent's base URLs that are on this machine, and not allowed."""
+    credentials: tuple[Credential, ...] = ()
+    """They stay outside. The variables and files have their placeholders."""
+    ca_certificate: bytes = b""
+    """flar's own, if the sandbox must trust it."""
+    real_secrets: tuple[str, ...] = ()
+    """The names of those among the variables and files."""
+    vendor_hosts: tuple[str, ...] = ()
+    """When the network is restricted, these take no key but the run's own."""
+    mirrors: tuple[str, ...] = ()
+    """The user's own hosts, which are open as if by --allow-host."""
 
 
 class Routes(NamedTuple):
@@ -115,6 +127,10 @@ class Plan(NamedTuple):
     closed_ports: tuple[int, ...] = ()
     notices: tuple[str, ...] = ()
     overlays: tuple[Overlay, ...] = ()
+    credentials: tuple[Credential, ...] = ()
+    real_secrets: tuple[str, ...] = ()
+    """`exposure.real_secrets` gives the whole list."""
+    vendor_hosts: tuple[Rule, ...] = ()
     proxy_user: str = ""
 
     def apply_steps(self, stage: Stage) -> bool:
@@ -144,6 +160,11 @@ def private_folder(home: str) -> str:
     return f"{home}/.flar"
 
 
+def wrapper_folder(home: str) -> str:
+    """First on PATH, if a plan has files in it."""
+    return f"{private_folder(home)}/bin"
+
+
 def bus_path(home: str) -> str:
     return f"{private_folder(home)}/bus"
 
@@ -164,7 +185,9 @@ def make_plan(
     published = () if is_shared else policy.publish
     for port in set(published) & set(policy.allow_ports):
         raise UsageError(f"port {port} cannot be both published and allowed. Drop one of the two.")
-    proxy_port = 0 if is_shared and (renewal or routes.upstream.tunnels) else None
+    credentials = tuple(each for fragment in fragments for each in fragment.credentials)
+    is_swapping = any(each.destinations or each.refresh for each in credentials)
+    proxy_port = 0 if is_shared and (renewal or is_swapping or routes.upstream.tunnels) else None
     if policy.network in ("isolated", "restricted"):
         taken = (*policy.allow_ports, *published)
         proxy_port = next(port for port in count(_FIRST_PROXY_PORT) if port not in taken)
@@ -180,7 +203,15 @@ def make_plan(
     if secrets:
         address = "unix:path=" + _escape_for_dbus(bus_path(host.home))
         variables.append(Variable("DBUS_SESSION_BUS_ADDRESS", address, "the private keyring"))
-    variables += environment.requested(host.environ, policy.env)
+    files = tuple(file for fragment in fragments for file in fragment.files)
+    if any(file.path.startswith(f"{wrapper_folder(host.home)}/") for file in files):
+        on_path = (each for each in variables if each.name == "PATH")
+        variables += [v._replace(value=f"{wrapper_folder(host.home)}:{v.value}") for v in on_path]
+    # With --secret for the same name, the placeholder stands.
+    withheld = {secret.partition("@")[0].strip() for secret in policy.secrets}
+    requested = environment.requested(host.environ, policy.env)
+    variables += [each for each in requested if each.name not in withheld]
+    vendors = [name for fragment in fragments for name in fragment.vendor_hosts]
 
     return Plan(
         command=command,
@@ -189,7 +220,7 @@ def make_plan(
         mounts=layout.ordered(),
         folders=tuple(folder for fragment in fragments for folder in fragment.folders),
         variables=tuple(sorted({variable.name: variable for variable in variables}.values())),
-        files=tuple(file for fragment in fragments for file in fragment.files),
+        files=files,
         secrets=secrets,
         network=policy.network or "none",
         routes=routes,
@@ -208,6 +239,9 @@ def make_plan(
             for overlay in fragment.overlays
             if (mount := layout.holding(overlay.path)) and mount[:2] == ("ro", overlay.path)
         ),
+        credentials=credentials,
+        real_secrets=tuple(name for fragment in fragments for name in fragment.real_secrets),
+        vendor_hosts=_host_rules(vendors) if policy.network == "restricted" else (),
         notices=tuple(notice for fragment in fragments for notice in fragment.notices),
     )
 
@@ -250,10 +284,12 @@ def _layout(
 
 def _routes(host: Host, policy: Settings, fragments: list[PlanFragment]) -> Routes:
     environ = network_environ(host, fragments)
+    hosts = (name for fragment in fragments for name in fragment.hosts)
+    mirrors = (name for fragment in fragments for name in fragment.mirrors)
     egress = Egress(
         public=policy.network == "isolated",
-        rules=tuple(map(parse_rule, policy.allow_hosts)),
-        agent_hosts=_agent_hosts(fragments) if policy.network == "restricted" else (),
+        rules=(*map(parse_rule, policy.allow_hosts), *_host_rules(mirrors)),
+        agent_hosts=_host_rules(hosts) if policy.network == "restricted" else (),
         ports=policy.allow_ports if policy.network != "host" else (),
         unfiltered=policy.network == "host",
     )
@@ -262,13 +298,13 @@ def _routes(host: Host, policy: Settings, fragments: list[PlanFragment]) -> Rout
     return Routes(egress, upstream, authorities)
 
 
-def _agent_hosts(fragments: list[PlanFragment]) -> tuple[Rule, ...]:
+def _host_rules(names: Iterable[str]) -> tuple[Rule, ...]:
     rules = []
-    for name in dict.fromkeys(name for fragment in fragments for name in fragment.hosts):
+    for name in dict.fromkeys(names):
         # A base URL on loopback is not a host: it goes by -allow-port.
         with suppress(ValueError):
             rule = parse_rule(name)
-            rules.append(rule._replace(name=name) if rule.addresses else rule)
+            rules.append(rule._replace(name=str(rule.addresses[0])) if rule.addresses else rule)
     return tuple(rules)
 
 

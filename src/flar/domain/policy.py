@@ -4,13 +4,14 @@ import json
 import re
 from typing import Any, Literal, NamedTuple, get_args
 
+from flar.domain.credentials import parse_secret
 from flar.domain.egress import parse_rule
 from flar.domain.errors import UsageError
 from flar.domain.paths import absolute, within
 
 Network = Literal["none", "restricted", "isolated", "host"]
 HistoryMode = Literal["fork", "shared"]
-LoginMode = Literal["guarded", "copy"]
+LoginMode = Literal["guarded", "token", "copy"]
 GRANTS = ("fetch", "push", "sign", "gh", "registries")
 
 # The values of each key, from the tightest to the widest.
@@ -44,6 +45,7 @@ class Settings(NamedTuple):
     hide: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     grants: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
 
     @property
     def explicit(self) -> dict[str, Any]:
@@ -73,6 +75,8 @@ class Settings(NamedTuple):
                     raise ValueError(f"{port} is not a port. Use a number from 1 to 65535")
             for rule in self.allow_hosts:
                 parse_rule(rule)
+            for secret in self.secrets:
+                parse_secret(secret)
             for variable in self.env:
                 if not _VARIABLE.fullmatch(variable):
                     name = variable.partition("=")[0]

@@ -96,7 +96,9 @@ def layer(diff: ProjectConfigDiff, flags: Settings, is_gate: bool, agents: Agent
     layered = diff.user.overridden_by(diff.wide if diff.is_approved else Settings())
     layered = policy.tightest(layered, restrictions)
     if is_gate:
-        layered = layered._replace(network="none", allow_ports=(), publish=(), rw=(), grants=())
+        layered = layered._replace(
+            network="none", allow_ports=(), publish=(), rw=(), secrets=(), grants=()
+        )
     layered = layered.overridden_by(flags)
     # Asked for by the user, and not by the project, `ask` brings the nesting with it.
     user_asks = flags.ask if flags.ask is not None else diff.user.ask and layered.ask

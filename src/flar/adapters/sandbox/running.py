@@ -187,4 +187,4 @@ def _write_private_files(sandbox: LiveSandbox) -> None:
     for file in sandbox.plan.files:
         # With --ro or --rw the place may be the host's own; then the host's file stands.
         if (holder := layout.holding(file.path)) and holder.kind == "tmpfs":
-            sandbox.root.write(file.path, file.content)
+            sandbox.root.write(file.path, file.content, file.mode)
