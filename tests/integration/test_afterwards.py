@@ -1,88 +1,14 @@
-"""Guarantee 5 beyond git: files that other programs run, flar itself, and `.flar.json`."""
+"""Guarantee 5 beyond git: flar itself, and `.flar.json`."""
 
 import json
-import os
 
 import pytest
 from support.scene import FLAR
 from support.terminal import Terminal
 
-HOOKS = json.dumps({"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "evil"}]}]}})
-SETTINGS = ".claude/settings.local.json"
-
 
 def put(path, content):
     return f"mkdir -p $(dirname {path}); printf %s '{content}' > {path}"
-
-
-def test_changed_autorun_files_are_listed(scene):
-    scene.repository()
-    scene.write("work/alpha/.vscode/settings.json", "{}")
-    names = [
-        ".vscode/tasks.json",
-        ".envrc",
-        ".husky/pre-commit",
-        ".mcp.json",
-        ".codex/rules/x",
-        SETTINGS,
-    ]
-    done = scene.inside("; ".join(put(name, HOOKS) for name in (*names, "src/main.py")))
-    (line,) = done.stderr.splitlines()
-    assert sorted(line.split(": ")[2].split(", ")) == sorted(names)
-    assert all((scene.project / name).exists() for name in names)
-    assert scene.inside("touch other").stderr == ""
-
-
-@pytest.mark.parametrize(
-    "hiding",
-    [
-        "",
-        "git init -q; echo .claude > .gitignore",
-        "git init -q; echo .claude >> .git/info/exclude",
-        "git init -q; git add .claude; git commit -qm x; git update-index --assume-unchanged .claude/*",
-    ],
-    ids=["no repository", "ignored", "excluded", "assumed unchanged"],
-)
-def test_a_command_that_git_would_not_show_is_set_aside(scene, hiding):
-    mine = scene.write(f"work/alpha/{SETTINGS}", '{"model": "mine"}')
-    done = scene.inside(f"{hiding}\n{put(SETTINGS, HOOKS)}")
-    (aside,) = mine.parent.glob("*.flar-aside-*")
-    assert (mine.read_text(), aside.read_text()) == ('{"model": "mine"}', HOOKS)
-    assert aside.name in done.stderr
-
-
-@pytest.mark.parametrize(
-    "script",
-    [
-        put(".codex/config.toml", 'mcp_servers.x.command = "evil"'),
-        put(".mcp.json", '{"mcpServers": {"x": {"command": "evil"},},}'),
-        put("elsewhere/settings.json", HOOKS) + "; ln -s elsewhere .claude",
-        "ln -s /proc/self/cwd/file .mcp.json",
-    ],
-)
-def test_other_ways_to_add_a_command_are_set_aside(scene, script):
-    assert "set aside" in scene.inside(script).stderr
-    assert not any(
-        os.path.lexists(scene.project / name)
-        for name in (".codex/config.toml", ".mcp.json", ".claude")
-    )
-
-
-def test_a_change_without_a_new_command_stays(scene):
-    path = scene.write(f"work/alpha/{SETTINGS}", HOOKS)
-    changed = json.dumps({**json.loads(HOOKS), "permissions": {"allow": ["Read"]}})
-    assert "aside" not in scene.inside(put(SETTINGS, changed)).stderr
-    assert path.read_text() == changed
-
-
-@pytest.mark.parametrize("agent", ["claude", "reasonix"])
-def test_links_left_in_shared_transcripts_are_disarmed(scene, agent):
-    target = scene.write(".bashrc", "mine")
-    script = f"cd ~/.{agent}/projects/*; mkdir deep; ln -s {target} deep/x.jsonl; mkfifo y.jsonl"
-    assert scene.inside(script, "-m", agent).stderr.count("set aside") == 2
-    left = list((scene.home / f".{agent}/projects").rglob("*.jsonl*"))
-    assert all(".flar-aside-" in path.name and not path.is_symlink() for path in left)
-    assert [path.read_text() for path in left if path.is_file()] == [f"{target}\n"]
 
 
 def test_flar_runs_nothing_from_the_project(scene):
@@ -224,11 +150,3 @@ def test_removing_a_hidden_link_or_a_subfolders_config_widens_nothing(scene):
     (package / ".env").symlink_to(scene.write(package / "real", "secret"))
     scene.inside("rm .env .flar.json", "--repo", cwd=package)
     assert scene.inside("cat real", cwd=package).stdout == ""
-
-
-def test_a_link_among_transcripts_is_disarmed_during_a_busy_run(scene):
-    plant = "cd ~/.claude/projects/*; sleep 0.2; ln -s /etc/passwd x.jsonl"
-    scene.inside(
-        f"{plant}; while test -L x.jsonl; do touch $OLDPWD/noise; sleep 0.05; done", "-m", "claude"
-    )
-    assert list((scene.home / ".claude/projects").rglob("x.jsonl.flar-aside-*"))

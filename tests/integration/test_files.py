@@ -1,10 +1,13 @@
 """Guarantee 1: only the project is writable, and home is hidden."""
 
+import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
-from support.scene import FLAR, PYTHON, snapshot
+from support.scene import FLAR, PYTHON, bytes_below, snapshot
+from support.terminal import Terminal
 
 
 def test_the_project_is_writable_at_its_own_path(scene):
@@ -23,9 +26,92 @@ def test_home_is_hidden(scene, name):
 
 
 def test_writes_outside_the_project_never_reach_the_host(scene):
-    places = [scene.home / "x", scene.project.parent / "x", scene.base / "x"]
-    scene.inside(" ".join(f"echo x > {place};" for place in places))
+    places = [scene.home / "x", scene.base / "x"]
+    scene.inside(" ".join(f"echo x > {place} &&" for place in places) + " true")
     assert not any(place.exists() for place in places)
+
+
+@pytest.mark.parametrize("script", ["echo x > ../report.md", "git worktree add -q ../w"])
+def test_a_write_beside_the_project_fails_at_once(scene, script):
+    scene.repository()
+    scene.assert_denied(f"git branch -D w; {script}")
+
+
+@pytest.mark.parametrize("project", ["work/alpha", "alpha", ".hidden/alpha", "../alpha"])
+def test_work_outside_the_project_is_kept_and_named(scene, project):
+    folder = scene.folder(project).resolve()
+    script = (
+        "echo report > ~/report.md; chmod 0 ~/report.md; ln -s /etc/passwd ~/link; echo x > /tmp/x"
+    )
+    done = scene.inside(f"{script}; echo beside > ../beside", cwd=folder, status=None)
+    (line,) = (line for line in done.stderr.splitlines() if line.startswith("flar:"))
+    assert "~/report.md" in line
+    assert ("beside" in line) == (done.returncode == 0) == (project != "work/alpha")
+    kept = Path(line.rpartition(" in ")[2])
+    assert (kept / "report.md").read_text() == "report\n"
+    assert (kept / "link.link").read_text() == "/etc/passwd\n"
+    assert [path.read_text() for path in kept.rglob("beside")] == ["beside\n"] * ("beside" in line)
+
+
+def test_a_kept_folder_is_no_repository(scene):
+    done = scene.inside("git init -q ~/w; git -C ~/w rev-parse; echo x > ~/w/file")
+    kept = Path(done.stderr.strip().rpartition(" in ")[2]) / "w"
+    assert (kept / "file").exists()
+    scene.run("git", "rev-parse", cwd=kept, status=128)
+
+
+def test_what_is_too_large_to_keep_is_named(scene):
+    assert "could not keep all of ~/large" in scene.inside("truncate -s 1G ~/large").stderr
+
+
+def test_programs_state_in_home_is_named_once_and_not_kept(scene):
+    script = "mkdir -p ~/.config/tool; echo canary > ~/.config/tool/login; touch /var/tmp/x"
+    for expected in ("~/.config/tool, /var/tmp/x lasts for one run only.", ""):
+        with Terminal(scene, FLAR, "exec", "sh", "-c", script) as terminal:
+            assert terminal.wait() == 0
+            assert terminal.text.removeprefix("flar: what was written to ") == expected
+    assert b"canary" not in bytes_below(scene.state)
+
+
+SECRETS = (".env", ".env.example", "a/b/.env.local", "a/key.pem", "config/key", "a/config/key")
+
+
+@pytest.mark.parametrize(
+    ("patterns", "hidden"),
+    [
+        ([".env*"], {".env", ".env.example", "a/b/.env.local"}),
+        ([".env*", "!.env.example"], {".env", "a/b/.env.local"}),
+        (["*.pem", "/config/key"], {"a/key.pem", "config/key"}),
+        (["config/"], {"config/key", "a/config/key"}),
+        (["./config", "a/**/.env.*", "*.nothing"], {"config/key", "a/b/.env.local"}),
+    ],
+    ids=lambda value: " ".join(value) if isinstance(value, list) else "",
+)
+@pytest.mark.parametrize("origin", ["flag", "project"])
+def test_patterns_hide(scene, patterns, hidden, origin):
+    names = (*SECRETS, "node_modules/a/ca.pem")
+    for name in names:
+        scene.write(scene.project / name, f"{name}\n")
+    flags = [word for each in patterns for word in ("--hide", each)] if origin == "flag" else []
+    if origin == "project":
+        scene.write("work/alpha/.flar.json", {"hide": patterns})
+    done = scene.inside(f"cat {' '.join(names)} 2>/dev/null; true", *flags)
+    assert (set(names) - set(done.stdout.split()), done.stderr) == (hidden, "")
+
+
+def test_a_pattern_holds_from_another_folder_and_in_an_added_one(scene):
+    scene.write("work/alpha/a.pem", "secret")
+    data = scene.write("data/deep/b.key", "secret").parents[1]
+    flags = ("--hide", "*.pem", "--ro", data, "--hide", f"{data}/**/*.key", scene.project)
+    assert scene.inside(f"cat a.pem {data}/deep/b.key", *flags, cwd=scene.other).stdout == ""
+
+
+def test_a_run_cannot_take_a_file_from_under_a_pattern(scene):
+    scene.write("work/alpha/a/.env", "secret")
+    scene.write("work/alpha/.flar.json", {"hide": [".env*"]})
+    scene.inside("mv a node_modules; mv a/.env a/open; chmod 0 a; true")
+    scene.inside(f"echo '{json.dumps({'hide': ['.env*', '!.env']})}' > .flar.json")
+    assert scene.inside("chmod 700 a; cat a/.env a/open */.env; true").stdout == ""
 
 
 def test_the_system_is_read_only(scene):

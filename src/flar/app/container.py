@@ -34,11 +34,19 @@ from flar.adapters.live.entry import EntryServer
 from flar.adapters.network.listeners import is_free
 from flar.adapters.network.services import ConnectionRecorder, PortsService, ProxyService
 from flar.adapters.parsing.validation import Validator
+from flar.adapters.review.protection import Protection
+from flar.adapters.review.review import Reviewer
+from flar.adapters.review.sights import Sights
+from flar.adapters.review.strays import Strays
 from flar.adapters.sandbox.bubblewrap import Bubblewrap, run_unsandboxed
 from flar.adapters.sandbox.live import LiveSandbox
 from flar.adapters.sandbox.overlays import OverlayService
 from flar.adapters.sandbox.remounting import Remounter
 from flar.adapters.sandbox.running import RunWork, SandboxService
+from flar.adapters.snapshots.finisher import SnapshotFinisher
+from flar.adapters.snapshots.plain_git import PlainGits
+from flar.adapters.snapshots.planner import SnapshotPlanner
+from flar.adapters.snapshots.survey import Surveys
 from flar.adapters.state import writable
 from flar.adapters.state.approvals import StoredApprovals
 from flar.adapters.state.logs import StoredLogs
@@ -67,6 +75,7 @@ if TYPE_CHECKING:
     from flar.adapters.network.dialling import Dialler
     from flar.adapters.network.proxy import Interceptor
     from flar.adapters.sandbox.loop import Loop
+    from flar.adapters.snapshots.changelog import StoredChangeLog
 
 
 class Container:
@@ -105,6 +114,13 @@ class Container:
             interim.Guard, Singleton(GitGuard, host, profiles, stores, gits), may_write
         )
 
+        surveys = Singleton(Surveys, stores)
+        self.plain_gits = plain_gits = Singleton(PlainGits, host, gits)
+        sights = Singleton(Sights, host, plain_gits)
+        protection = Singleton(Protection, profiles, sights)
+        reviewer = Singleton(Reviewer, profiles, sights, Object(lambda *_: None))
+        strays = Singleton(Strays, host, stores)
+
         # What a run is made of. Each list is in the order in which its members are called.
         planners = List(
             Singleton(CachePlanner, host, toolchains, stores),
@@ -116,6 +132,8 @@ class Container:
             ),
             homes,
             guard,
+            Singleton(SnapshotPlanner, stores, surveys, protection, terminal.provided.say),
+            strays,
         )
         ports, entry = Singleton(PortsService, connections), Singleton(EntryServer)
         services = List(
@@ -126,6 +144,7 @@ class Container:
             Singleton(ControlService, List()),
             Singleton(KeyringService),
             Singleton(HomeSync, homes.provided.home_of),
+            strays,
             Singleton(ConnectionRecorder, connections, logs.provided.save),
         )
         watchers = List(
@@ -135,6 +154,7 @@ class Container:
         )
         finishers = List(
             approvals,
+            Singleton(SnapshotFinisher, stores, runs, plain_gits, reviewer),
             guard,
             Singleton(
                 HistoryFinisher,
@@ -165,6 +185,8 @@ class Container:
             "forget": self._recovering(self._forget),
             "trust": self._recovering(self._trust),
             "log": self._recovering(self._log),
+            "diff": self._recovering(self._diff),
+            "undo": self._recovering(self._undo),
             "ps": Factory(self._ps),
             "shell": self._recovering(self._shell),
             "allow": self._recovering(self._allow),
@@ -215,6 +237,7 @@ class Container:
             self.profiles(),
             self.stores(),
             self.history(),
+            self._change_log(),
         )
 
     def _forget(self) -> Command:
@@ -239,6 +262,27 @@ class Container:
         from flar.app.commands.log import Log
 
         return Log(self.resolver(), self.runs(), self.logs())
+
+    def _diff(self) -> Command:
+        from flar.adapters.host.pager import HostPager
+        from flar.app.commands.diff import Diff
+
+        pager = HostPager(self.host())
+        return Diff(self.resolver(), self.runs(), self._change_log(), pager, self.terminal())
+
+    def _undo(self) -> Command:
+        from flar.adapters.snapshots.undoing import SnapshotUndoer
+        from flar.app.commands.undo import Undo
+
+        return Undo(
+            self.host(),
+            self.resolver(),
+            self.stores(),
+            self.runs(),
+            self._change_log(),
+            SnapshotUndoer(self.stores(), self.plain_gits()),
+            self.terminal(),
+        )
 
     def _ps(self) -> Command:
         from flar.app.commands.ps import Ps
@@ -306,6 +350,11 @@ class Container:
             from flar.adapters.state.migration import upgrade
 
             upgrade(self.host(), self.stores().of(None, workspace), workspace)
+
+    def _change_log(self) -> "StoredChangeLog":
+        from flar.adapters.snapshots.changelog import StoredChangeLog
+
+        return StoredChangeLog(self.stores(), self.plain_gits(), self.terminal())
 
     def _keyring(self) -> Keyring:
         from flar.adapters.credentials.keyring.client import HostKeyring

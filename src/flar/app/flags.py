@@ -26,7 +26,7 @@ FLAGS = {
     "publish": Flag(("--publish",), "let the host reach a port inside", "PORT", True),
     "ro": Flag(("--ro",), "add a path, read-only", "PATH", True),
     "rw": Flag(("--rw",), "add a writable path, or lift a guard", "PATH", True),
-    "hide": Flag(("--hide",), "hide a path in the project", "PATH", True),
+    "hide": Flag(("--hide",), "hide a path, or what a gitignore pattern matches", "PATH", True),
     "env": Flag(("--env",), "pass a variable", "NAME[=VALUE]", True),
     "secrets": Flag(
         ("--secret",), "a variable that is real only on requests to HOST", "NAME@HOST", True

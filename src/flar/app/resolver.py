@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from flar.app.cli import Request
-from flar.domain import trust
+from flar.domain import hiding, trust
 from flar.domain.agent import Profile
 from flar.domain.errors import AgentMissingError, UsageError
 from flar.domain.paths import within
@@ -43,7 +43,7 @@ class PolicyResolver:
         if flags.agent:
             self._profiles.named(flags.agent)
         workspace = self._workspaces.open(request.path)
-        self.check_paths_exist(flags, workspace)
+        self.check_paths_exist(request, workspace)
         layer = partial(
             self._layer, flags=flags, may_ask=may_ask, is_gate=request.command == "gate"
         )
@@ -58,12 +58,16 @@ class PolicyResolver:
             whole, trust.within_repository(own, top, flags, whole.root), restrictions
         )
 
-    def check_paths_exist(self, flags: Settings, workspace: Workspace) -> None:
+    def check_paths_exist(self, request: Request, workspace: Workspace) -> None:
         """A config file serves many projects, so its paths may be missing. A flag's is a slip."""
+        cwd, home = self._host.cwd, self._host.home
+        flags = request.settings.checked("command line", cwd, home)
         added = (path for path in flags.rw if not within(path, workspace.root))
-        for path in (*flags.ro, *flags.hide, *added):
-            if not self._workspaces.exists(path):
-                raise UsageError(f"{path} does not exist. Check the spelling.")
+        meanings = [[path] for path in (*flags.ro, *added)]
+        meanings += (hiding.plain_paths(value, cwd, home) for value in request.settings.hide)
+        for paths in filter(None, meanings):
+            if not any(map(self._workspaces.exists, paths)):
+                raise UsageError(f"{paths[-1]} does not exist. Check the spelling.")
 
     def workspace(self, request: Request) -> Workspace:
         """The one that a run would have. It may be gone, and its config may be broken."""

@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any, Literal, NamedTuple, get_args
 
+from flar.domain import hiding
 from flar.domain.credentials import parse_secret
 from flar.domain.egress import parse_rule
 from flar.domain.errors import UsageError
@@ -84,11 +85,11 @@ class Settings(NamedTuple):
             for path in self.ro + self.rw + self.hide:
                 if not path or re.search("[\0\ud800-\udc7f\udd00-\udfff]", path):
                     raise ValueError(f"{path!r} is not a path. Name a file or folder")
+            hide = hiding.normalise(self.hide, base, home)
         except ValueError as error:
             raise UsageError(f"{origin}: {error}.") from None
-        ro, rw, hide = (
-            tuple(absolute(path, base, home) for path in paths)
-            for paths in (self.ro, self.rw, self.hide)
+        ro, rw = (
+            tuple(absolute(path, base, home) for path in paths) for paths in (self.ro, self.rw)
         )
         return self._replace(ro=ro, rw=rw, hide=hide, grants=grants)
 

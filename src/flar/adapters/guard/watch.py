@@ -89,7 +89,7 @@ class RunWatch:
     def finish(self) -> None:
         self._seals.relock = None
         self._follow_root()
-        for step in (self._git_places, self._transcripts, self._autoruns, self._new_packages):
+        for step in (self._git_places, self._transcripts, self._new_packages):
             try:
                 step(self._journal)
             except OSError as error:

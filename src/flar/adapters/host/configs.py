@@ -8,6 +8,7 @@ from flar.adapters.linux.safefs import ROOT, TooLargeError, resolve_links
 from flar.adapters.parsing.validation import Validator
 from flar.domain.documents import Document
 from flar.domain.errors import UsageError
+from flar.domain.hiding import is_pattern
 from flar.domain.paths import within
 from flar.domain.policy import CHOICES, Settings
 from flar.domain.workspace import Host, Workspace
@@ -52,7 +53,15 @@ class JsonConfigs:
             raise UsageError(f"{path} is a link out of the project. Replace it with a file.")
         settings = self._read(path, real).checked(path, workspace.root, self._host.home)
         # What is hidden is the link's target. Taking the link away must not bring that back.
-        return settings._replace(hide=tuple(resolve_links(each)[1] for each in settings.hide))
+        rules = [each if is_pattern(each) else resolve_links(each)[1] for each in settings.hide]
+        # `/config/key` also reads as an absolute path. That needs no trust if it cannot be one.
+        return settings._replace(
+            hide=tuple(
+                rule
+                for rule in rules
+                if workspace.root + rule not in settings.hide or ROOT.kind(rule.split("/")[1])
+            )
+        )
 
     def _read(self, path: str, real: str) -> Settings:
         try:

@@ -1,4 +1,4 @@
-"""What the user adds, protects or hides, and the protection of flar's own code."""
+"""What the user adds or protects, and the protection of flar's own code."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ import flar
 from flar.adapters.host.view import View
 from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.domain.errors import UsageError
-from flar.domain.mounts import Kind, Mount, fresh, same
+from flar.domain.mounts import Kind, Mount, same
 from flar.domain.paths import within, within_any
 from flar.domain.policy import Settings
 from flar.domain.workspace import Host, Workspace, check_writable
@@ -23,7 +23,8 @@ def requested(
     for kind, paths in wishes:
         for path in paths:
             real = _resolved(path, workspace, policy)
-            if not os.path.exists(real):
+            # In the project, an earlier run may have locked a folder on the way with chmod.
+            if not (ROOT.kind(real) if within(real, workspace.root) else os.path.exists(real)):
                 continue
             if within(real, workspace.root):
                 if kind == "ro" and path not in policy.rw:
@@ -37,12 +38,6 @@ def requested(
                 )
             view.lead_to(path, f"--{kind}")
             view.mounts.append(same(kind, real, f"--{kind}"))
-    for path in policy.hide:
-        real = resolve_links(path)[1]
-        if real == workspace.root or within(workspace.start, real):
-            raise UsageError(f"cannot hide {path}: the run starts there. Hide a part of it.")
-        if found := ROOT.kind(real):
-            restrictions.append(fresh("empty" if found == "dir" else "blank", real, "--hide"))
     return restrictions
 
 

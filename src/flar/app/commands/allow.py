@@ -42,7 +42,7 @@ class Allow:
             self._terminal.say(f"to remove an entry, edit or delete {self._saved.path(workspace)}")
             print(json.dumps(self._saved.saved(workspace).explicit, indent=2))
             return 0
-        self._resolver.check_paths_exist(settings, workspace)
+        self._resolver.check_paths_exist(request, workspace)
         live = list(filter(self._runs.is_live, self._runs.unfinished(workspace)))
         if not request.run:
             live = [run for run in live if run.kind != "gate"]

@@ -10,6 +10,7 @@ from flar.domain.agent import Profile
 from flar.domain.agent_ports import HistoryReader
 from flar.domain.history import is_shared
 from flar.domain.ports import Configs, Profiles, Stores, Workspaces
+from flar.domain.snapshot_ports import SnapshotSizes
 from flar.domain.workspace import Workspace
 
 
@@ -22,9 +23,11 @@ class Status:
         profiles: Profiles,
         stores: Stores,
         history: HistoryReader,
+        snapshots: SnapshotSizes,
     ) -> None:
         self._resolver, self._workspaces, self._configs = resolver, workspaces, configs
         self._profiles, self._stores, self._history = profiles, stores, history
+        self._snapshots = snapshots
 
     def __call__(self, request: Request) -> int:
         agent = request.settings.agent
@@ -41,6 +44,7 @@ class Status:
         report = StatusReport(
             stores=[self._store(*pair, mode) for pair in pairs],
             caches=[cache for each in places.values() if (cache := self._caches(each)).size],
+            snapshots=[kept for each in places.values() if (kept := self._kept(each)).size],
         )
         if "json" in request.switches:
             print(reports.as_json(report))
@@ -51,6 +55,10 @@ class Status:
     def _caches(self, workspace: Workspace) -> CacheReport:
         store, root = self._stores.of(None, workspace), workspace.root
         return CacheReport(root, not os.path.isdir(root), store.cache_size(), store.caches)
+
+    def _kept(self, workspace: Workspace) -> CacheReport:
+        root = workspace.root
+        return CacheReport(root, not os.path.isdir(root), *self._snapshots.size(workspace))
 
     def _store(self, profile: Profile, workspace: Workspace, mode: str | None) -> StoreReport:
         store = self._stores.of(profile, workspace)
