@@ -70,18 +70,16 @@ def first_run(bench):
 
 
 def resume(bench):
-    for agent, total, projects in (("codex", 50_000, 10), ("claude", 5000, 1)):
-        with bench.scene() as scene, bench.scene() as empty:
-            database = codex_history(scene, total, projects) if agent == "codex" else None
-            database or other_history(scene, agent, total, projects)
-            subprocess.run(["sync"], check=True)
-            takers = {
-                "flar": timed(scene, bench.flar, "-m", agent),
-                "no history": timed(empty, bench.flar, "-m", agent),
-            }
-            bench.compare(
-                f"Resumed {agent} run, {total:,} sessions, 5,000 of this project", "ms", takers
-            )
+    with bench.scene() as scene, bench.scene() as empty:
+        database = codex_history(scene, 50_000, 10)
+        subprocess.run(["sync"], check=True)
+        takers = {
+            "flar": timed(scene, bench.flar, "-m", "codex"),
+            "no history": timed(empty, bench.flar, "-m", "codex"),
+        }
+        bench.compare("Resumed Codex run, 50,000 sessions, 5,000 of this project", "ms", takers)
+        database.close()
+    follow_host(bench)
 
 
 def status(bench):
@@ -94,3 +92,29 @@ def status(bench):
         }
         bench.compare("200 projects, 5,000 Codex sessions", "ms", takers, 0.25)
         database.close()
+
+
+def follow_host(bench):
+    """Claude's launch after the host has added a turn, and with `--history shared`."""
+    with bench.scene() as scene, bench.scene() as empty:
+        other_history(scene, "claude", 5000, 1)
+        subprocess.run(["sync"], check=True)
+        path = next(scene.home.glob(".claude/projects/*/*.jsonl"))
+        line = (bench.flar, "-m", "claude")
+
+        def add_turn():
+            histories.append(path, histories.claude_turn(scene.project, path.stem, "words"))
+
+        takers = {
+            "nothing new": timed(scene, *line),
+            "no history": timed(empty, *line),
+            "a new turn on the host": timed(scene, *line, before=add_turn),
+            "--history shared": timed(
+                scene,
+                *line,
+                "--history",
+                "shared",
+                before=timed(scene, *line, "--history", "shared"),
+            ),
+        }
+        bench.compare("Claude, 5,000 sessions of this project", "ms", takers)

@@ -90,3 +90,23 @@ def test_a_symlink_does_not_hide_a_file_from_the_switch(scene):
     )
     assert words(scene, paths, "-m", "codex", *WIDER) == []
     assert words(scene, paths, "-m", "codex") == ["PLAIN"]
+
+
+def test_a_run_with_other_access_leaves_a_live_run_its_settings(scene):
+    path = ".claude/settings.json"
+    scene.inside(
+        create([".claude/new"], "WORD_WIDER") + f"; mv ~/.claude/new ~/{path}",
+        "-m",
+        "claude",
+        *WIDER,
+    )
+    wider = scene.start(f"read x; cat ~/{path}", "-m", "claude", *WIDER)
+    assert words(scene, [path], "-m", "claude") == []
+    assert "WORD_WIDER" in wider.communicate("\n")[0]
+
+
+def test_locked_folders_do_not_stop_the_switch(scene):
+    paths = [".claude/agents/a.md"]
+    scene.inside(f"{create(paths, 'WORD_PLAIN')}; chmod 0 ~/.claude/agents", "-m", "claude")
+    scene.inside("test ! -e ~/.claude/agents", "-m", "claude", *WIDER)
+    assert words(scene, paths, "-m", "claude") == ["PLAIN"]

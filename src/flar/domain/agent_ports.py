@@ -31,7 +31,7 @@ class HistoryReader(Protocol):
         """What a first seeding would fork or, for a seeded store, what a refresh would add."""
 
     def count(self, profile: Profile, workspace: Workspace) -> int:
-        """The sessions in the fork."""
+        """The sessions that a run would find."""
 
 
 class HistoryWriter(Protocol):

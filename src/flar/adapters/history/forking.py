@@ -50,11 +50,11 @@ class HistoryForks:
     def plan(self, profile: Profile, workspace: Workspace, detailed: bool) -> SeedPlan:
         """Only a `detailed` plan, which is for showing, has titles and counts damaged lines."""
         store, folder = self._stores.of(profile, workspace), project_folder(profile, workspace)
-        record, sources = store.record(), self._sources(profile, workspace)
+        is_seeded, sources = store.state() == "seeded", self._sources(profile, workspace)
         stamps, changed = {}, None
         if follows_host(profile):
             stamps = stamps_of(host_source(profile, self._host), profile, workspace)
-            changed = StampRecord(store, "host", workspace).changed(stamps) if record else None
+            changed = StampRecord(store, "host", workspace).changed(stamps) if is_seeded else None
         survey = Survey(profile, workspace, detailed, self._seen)
         withheld = survey.withheld
         found = [session for source in sources for session in survey.sessions(source, changed)]
@@ -63,6 +63,7 @@ class HistoryForks:
         )
         found = attributed(found, workspace, collides, withheld)
         if changed is None:
+            record = store.record()
             sessions = choose(found, frozenset(record.sessions if record else ()), withheld)
         else:
             sessions = choose(self._lacking(profile, workspace, found), frozenset(), withheld)
@@ -74,7 +75,7 @@ class HistoryForks:
             return plan
         rules = profile.history.sharing
         extras = tuple(filled(e, slug=folder.slug) for e in (*rules.content, *rules.attachments))
-        if (record and changed is None) or collisions.memory_collides(profile, workspace):
+        if (is_seeded and changed is None) or collisions.memory_collides(profile, workspace):
             return plan._replace(extras=extras)
         return plan._replace(extras=extras, memory=filled(rules.memory, slug=folder.memory_slug))
 
@@ -114,7 +115,10 @@ class HistoryForks:
         if profile.history.finders:
             with open_source(source) as tree:
                 globs, slug = (f.glob for f in profile.history.finders), folder and folder.slug
-                return sum(len(own_entries(tree, glob, slug or "")) for glob in globs)
+                entries = {each for glob in globs for each in own_entries(tree, glob, slug or "")}
+            if follows_host(profile):
+                entries.update(s.entries[0] for s in self.plan(profile, workspace, False).sessions)
+            return len(entries)
         ids = {session.id for session in Survey(profile, workspace).sessions(source)}
         if record := store.record():
             ids.update(record.sessions)
@@ -128,13 +132,15 @@ class HistoryForks:
         store: FolderStore,
         advance: Callable[[int], None],
     ) -> list[str]:
-        record = store.record()
+        is_seeded, wanted = store.state() == "seeded", coverage(profile, workspace)
         ROOT.remove(store.staging)
-        with Staging(store.staging, store.home if record else None, self._worker) as staging:
+        with Staging(store.staging, store.home if is_seeded else None, self._worker) as staging:
             notes = staging.build(profile, workspace, plan, advance)
-            before = record or SeedRecord(time.time(), ())
-            updated = before._replace(sessions=tuple(sorted({*before.sessions, *staging.forked})))
-            store.stage_record(updated, coverage(profile, workspace))
+            # Loading the record takes longer than the rest of taking in a few turns.
+            if staging.forked or not (is_seeded and store.covers(wanted)):
+                before = store.record() or SeedRecord(time.time(), ())
+                sessions = tuple(sorted({*before.sessions, *staging.forked}))
+                store.stage_record(before._replace(sessions=sessions), wanted)
             staging.publish(store.fork)
         return notes
 

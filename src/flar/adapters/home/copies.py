@@ -77,12 +77,17 @@ class PrivateCopy:
         """Keeps what a run that is still live, or was killed, saved over the link."""
         self._write(self._leftover())
 
-    def relink(self) -> None:
-        """Some agents fail on a dangling link, so there is none where there is no file."""
+    def relink(self, is_alone: bool = True) -> None:
+        """Some agents fail on a dangling link, so there is none where there is no file.
+
+        But a live run with other access may have a file behind the same link.
+        """
         if not self._in_store:
             return
         self._is_linked = self._given is not None or self._is_kept()
         with ROOT.sub(self._store.home) as home:
+            if self.is_by_access and not is_alone and home.kind(self.name) == "link":
+                self._is_linked = True
             if home.kind(self.name) not in ("file", "link"):
                 home.clear(self.name, "link")
             if not self._is_linked:

@@ -7,7 +7,7 @@ import json
 import os
 from collections.abc import Iterator
 
-from flar.adapters.linux.safefs import ROOT, Tree
+from flar.adapters.linux.safefs import ROOT, Tree, by_descriptor
 from flar.adapters.state.store import FolderStore
 from flar.domain.access import Access, folder_name, of_writers
 from flar.domain.agent import Profile
@@ -51,10 +51,14 @@ class KeptFiles:
         found = [name for name in names if self.store.read(f"{_folder(writers)}/kept/{name}")]
         if writers != self._access and ROOT.kind(self.store.home):
             with ROOT.sub(self.store.home) as home:
-                found += _made_inside(home, profile, host_home, names)
+                made = _made_inside(home, profile, host_home, names)
+                # A folder of hidden entries only, as Codex makes for its skills, is not named.
+                found += [n for n in made if home.kind(n) != "dir" or any(home.glob("*", n))]
         return found
 
-    def switch_to_own(self, profile: Profile, host_home: str, names: list[str]) -> None:
+    def switch_to_own(
+        self, profile: Profile, host_home: str, names: list[str], is_alone: bool
+    ) -> None:
         """Leaves in the agent's home only the extensions that were made with this run's access.
 
         `names` are the settings files that the host lacks. Call with the `changing` lock held.
@@ -64,7 +68,7 @@ class KeptFiles:
         if writers is None:
             for name in names:
                 store.write(f"{self.own_folder}/kept/{name}", store.read(self.shared(name)))
-        updated = of_writers(writers, self._access, store.has_one_user())
+        updated = of_writers(writers, self._access, is_alone)
         stored = f"{store.path}/{self.own_folder}/home"
         with ROOT.sub(store.home) as home:
             if writers is not None and writers != self._access:
@@ -112,6 +116,10 @@ def _move(source: Tree, name: str, dest: Tree, path: str) -> None:
     """What is in the way is renamed, never deleted."""
     if not source.kind(name):
         return
+    if source.kind(name) == "dir":
+        # To move a folder takes the right to write it, which the sandbox may have taken away.
+        with source.sub(name) as folder:
+            os.chmod(by_descriptor(folder.fd), 0o700)
     dest.clear(os.path.dirname(path), "dir")
     dest.clear(path, "")
     source.move(name, dest, path)

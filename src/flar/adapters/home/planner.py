@@ -165,7 +165,8 @@ def _prepare(home: AgentHome) -> None:
             copy.recover()
         with ROOT.sub(kept.store.home) as tree:
             extensions.drop_stale_mount_points(tree, home.profile, path)
-        kept.switch_to_own(home.profile, path, home.lacking_on_host)
+        is_alone = kept.store.has_one_user()
+        kept.switch_to_own(home.profile, path, home.lacking_on_host, is_alone)
         kept.record_from_host({copy.name for copy in home.copies if copy.on_host.raw is not None})
         for copy in home.copies:
-            copy.relink()
+            copy.relink(is_alone)

@@ -46,7 +46,8 @@ class HomeSync:
         if self._inside is None:
             return
         home, inside, name = self._home, self._inside, self._home.profile.name
-        with home.files.kept.store.changing():
+        store = home.files.kept.store
+        with store.changing():
             try:
                 for problem in filter(None, self._sync(inside)):
                     report(Finding(f"{name}'s {problem}"))
@@ -60,8 +61,9 @@ class HomeSync:
                         )
                         report(Finding(text))
             finally:
+                is_alone = store.has_one_user()
                 for copy in home.copies:
-                    copy.relink()
+                    copy.relink(is_alone)
 
     def _watch(self, inotify: Inotify, inside: Tree) -> bool:
         """Watches the nearest existing folder of each file. False if one cannot be watched."""
