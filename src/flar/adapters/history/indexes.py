@@ -1,12 +1,13 @@
 """The files that all projects share, and their entries for one project."""
 
 import json
+import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from flar.adapters.history.metadata import MAX_LINE, json_lines
+from flar.adapters.history.metadata import MAX_LINE, json_lines, json_value
 from flar.adapters.history.sources import UNREADABLE
 from flar.adapters.linux.safefs import Tree
 from flar.adapters.parsing import formats
@@ -41,16 +42,27 @@ def claims(tree: Tree, source: Source, index: Index, withheld: Withheld) -> Iter
 
 
 def own_lines(
-    tree: Tree, index: Index, workspace: Workspace, ids: Collection[str]
+    tree: Tree,
+    index: Index,
+    workspace: Workspace,
+    ids: Collection[str],
+    known: Collection[int] = (),
 ) -> Iterator[tuple[bytes, Any]]:
+    """The project's lines with their values, less those whose `hash` is known."""
     if tree.kind(index.path) != "file":
         return
     wanted = workspace.names if index.folder else ids
+    # Parsing is the cost. A line of this project has the last plain word of its path as it is.
+    words = [re.findall("[A-Za-z0-9_-]+", name) or [""] for name in workspace.names]
+    hint = re.compile("|".join(each[-1] for each in words).encode() if index.folder else b"")
     # The plan has counted such a file as damaged.
     with suppress(*UNREADABLE):
-        for line, value in json_lines(tree, index.path):
-            if any(key in wanted for key in documents.strings(value, index.folder or index.id)):
-                yield line.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n") + b"\n", value
+        for raw in filter(hint.search, filter(None, tree.lines(index.path, MAX_LINE))):
+            line = raw.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n") + b"\n"
+            if hash(line) not in known:
+                value = json_value(line)
+                if any(key in wanted for key in documents.strings(value, index.folder or index.id)):
+                    yield line, value
 
 
 def count_damaged(tree: Tree, index: Index) -> int:

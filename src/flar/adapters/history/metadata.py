@@ -36,10 +36,14 @@ def json_lines(tree: Tree, path: str) -> Iterator[tuple[bytes, Any]]:
         if line is None:
             yield b"", None
         elif not line.isspace():
-            try:
-                yield line, json.loads(line)
-            except (ValueError, RecursionError):
-                yield line, None
+            yield line, json_value(line)
+
+
+def json_value(line: bytes) -> Any:
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError):
+        return None
 
 
 def read_metadata(tree: Tree, finder: Finder, path: str, slug: str) -> Metadata:

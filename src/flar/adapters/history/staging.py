@@ -1,6 +1,5 @@
 """Builds what a seed plan names in a folder that no sandbox sees, then moves it into place."""
 
-import hashlib
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -131,23 +130,24 @@ class Staging(ExitStack):
         """The fork's own lines stay as they are; each source adds those that are new."""
         if not any(tree.kind(index.path) == "file" for tree, _ in sources):
             return
-        seen: set[bytes] = set()
+        seen: set[int] = set()
         with self._home.replacing(index.path) as out:
             if self._existing and self._existing.kind(index.path) == "file":
                 # A file that the sandbox made unreadable or huge is replaced.
                 with suppress(*UNREADABLE):
                     for kept in filter(None, self._existing.lines(index.path, MAX_LINE)):
                         out.write(kept := kept.rstrip(b"\n") + b"\n")
-                        seen.add(_digest(kept))
+                        seen.add(hash(kept))
+            own_count = len(seen)
             for tree, ids in sources:
-                earlier = frozenset(seen)
-                for line, value in indexes.own_lines(tree, index, workspace, ids):
-                    if (digest := _digest(line)) not in earlier:
-                        seen.add(digest)
-                        out.write(line)
-                        for id in filter(is_id, documents.strings(value, index.attachment)):
-                            self._copy(tree, filled(index.attachment_path, id=id))
-        self._replaced.append(index.path)
+                for line, value in indexes.own_lines(tree, index, workspace, ids, frozenset(seen)):
+                    seen.add(hash(line))
+                    out.write(line)
+                    for id in filter(is_id, documents.strings(value, index.attachment)):
+                        self._copy(tree, filled(index.attachment_path, id=id))
+        # A live run may be adding to the fork's file, so it is replaced only if need be.
+        if len(seen) > own_count:
+            self._replaced.append(index.path)
 
     def _map(
         self, sources: list[tuple[Tree, set[str]]], index: Index, workspace: Workspace
@@ -176,7 +176,3 @@ class Staging(ExitStack):
                 if name not in self._databases:
                     self._databases.append(name)
         return notes
-
-
-def _digest(line: bytes) -> bytes:
-    return hashlib.blake2b(line, digest_size=12).digest()
