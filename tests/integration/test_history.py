@@ -357,3 +357,13 @@ def test_repo_from_a_new_subfolder_brings_that_folders_sessions(scene, codex):
     codex_session(codex, "sub", package, "WORD_PACKAGE")
     assert "WORD_PACKAGE" not in assert_only_ours(scene, "codex")
     assert "WORD_PACKAGE" in scene.everything_visible("-m", "codex", "--repo", cwd=package)
+
+
+def test_a_project_whose_path_is_longer_than_a_file_name(scene, codex):
+    project = scene.folder(f"work/{'x' * 150}/{'y' * 150}")
+    scene.folder(".qwen/projects")
+    codex_session(codex, "long", project, "WORD_LONG")
+    for agent in ("qwen", "codex", "codex"):
+        scene.inside("true", "-m", agent, cwd=project)
+    stores = scene.report("status", cwd=project)["stores"]
+    assert {each["agent"]: each["sessions"] for each in stores if each["sessions"]} == {"codex": 1}

@@ -107,6 +107,8 @@ def test_a_run_with_other_access_leaves_a_live_run_its_settings(scene):
 
 def test_locked_folders_do_not_stop_the_switch(scene):
     paths = [".claude/agents/a.md"]
-    scene.inside(f"{create(paths, 'WORD_PLAIN')}; chmod 0 ~/.claude/agents", "-m", "claude")
+    scene.inside(
+        f"{create(paths, 'WORD_PLAIN')}; chmod 0 ~/.claude/agents ~/.claude", "-m", "claude"
+    )
     scene.inside("test ! -e ~/.claude/agents", "-m", "claude", *WIDER)
     assert words(scene, paths, "-m", "claude") == ["PLAIN"]

@@ -90,6 +90,16 @@ def test_records_forged_inside_are_not_obeyed_on_the_host(agents, scene):
         terminal.expect("SAW WORD_CRON WORD_MOVED WORD_ONE WORD_SYSTEM END", seconds=100)
 
 
+def test_a_link_made_inside_does_not_bring_a_host_file_in_by_way_of_a_transcript(agents, scene):
+    scene.repository()
+    scene.write("work/alpha/.git/info/exclude", "CLAUDE.local.md\n")
+    script = f"ln -s {scene.write('secret.md', 'WORD_SECRET')} CLAUDE.local.md"
+    for run, leaks in ((scene.inside, False), (scene.outside, True)):
+        run(script)
+        agents.outside("claude", "hello")
+        assert ("WORD_SECRET" in scene.everything_visible("-m", "claude")) == leaks
+
+
 @pytest.mark.parametrize("mode", ["fork", "shared"])
 def test_transcripts_deleted_inside_still_resume_on_the_host(agents, scene, mode):
     agents.outside("claude", "WORD_ONE")

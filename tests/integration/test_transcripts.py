@@ -215,6 +215,16 @@ def test_only_regular_files_leave_a_shared_run(scene, folder):
     assert not os.access(folder / ID / "plain", os.X_OK)
 
 
+@pytest.mark.parametrize("flags", [CLAUDE, SHARED])
+@pytest.mark.parametrize("name", [".", f"{ID}.jsonl"])
+def test_permissions_taken_away_inside_cost_no_turn(scene, folder, flags, name):
+    scene.inside(f"{add_turn(scene, folder, 'WORD_NEW', 'new')}; chmod 0 {folder}/{name}", *flags)
+    assert (folder / "new.jsonl").exists() == (flags == SHARED)
+    scene.outside(add_turn(scene, folder, "WORD_MORE"))
+    scene.inside(f"chmod -R u+rwX {folder}; grep -qr WORD_MORE {folder}", *flags)
+    scene.flar("forget", "--yes")
+
+
 def test_a_shared_session_that_the_host_continues_meanwhile_becomes_two(scene, folder):
     run = scene.start(f"read x; {add_turn(scene, folder, 'WORD_INSIDE')}", *SHARED)
     scene.outside(add_turn(scene, folder, "WORD_HOST"))

@@ -4,6 +4,8 @@ import re
 import string
 import struct
 
+# No folder has a longer name, and to look for one is an error.
+_MAX_NAME = 255
 _BASE36 = string.digits + string.ascii_lowercase
 
 
@@ -19,10 +21,12 @@ def slug(path: str, rule: str) -> str:
     whole = dashed(path, rule)
     if rule == "separators":
         raw = whole.encode(errors="surrogateescape")
-        if len(raw) <= 255:
+        if len(raw) <= _MAX_NAME:
             return whole
         return f"{raw[:238].decode(errors='ignore')}-{_fnv1a(raw):016x}"
-    return whole if len(whole) <= 200 or rule == "uncut" else f"{whole[:200]}-{_java_hash(path)}"
+    if rule == "uncut":
+        return whole[:_MAX_NAME]
+    return whole if len(whole) <= 200 else f"{whole[:200]}-{_java_hash(path)}"
 
 
 def resolves_links(rule: str) -> bool:
@@ -31,7 +35,7 @@ def resolves_links(rule: str) -> bool:
 
 
 def go_flar_slug(path: str) -> str:
-    return re.sub(r"[^A-Za-z0-9]", "-", path)
+    return re.sub(r"[^A-Za-z0-9]", "-", path)[:_MAX_NAME]
 
 
 def _fnv1a(raw: bytes) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from flar.adapters.history.metadata import read_metadata
 from flar.adapters.history.sources import UNREADABLE, open_source, own_entries
-from flar.adapters.linux.safefs import ROOT, Tree
+from flar.adapters.linux.safefs import ROOT, TooLargeError, Tree
 from flar.adapters.state.store import FolderStores
 from flar.domain.agent import Finder, Profile
 from flar.domain.history import SHARED_COPY, Source, filled, is_id, project_folder
@@ -24,7 +24,11 @@ class NewestSession:
             return _newest_claimed(profile, workspace, source, since)
         slug = folder.slug if folder else ""
         with open_source(source) as tree:
-            found = [f for each in profile.history.finders for f in _logs(tree, each, slug)]
+            try:
+                found = [f for each in profile.history.finders for f in _logs(tree, each, slug)]
+            except TooLargeError:
+                # A folder of a million entries must not keep the run from being finished.
+                return ""
             for modified, path, finder in sorted(found, reverse=True):
                 if modified < since:
                     break

@@ -12,6 +12,7 @@ from flar.adapters.history.survey import Survey
 from flar.adapters.history.transfer import Transfer
 from flar.adapters.linux.safefs import ROOT
 from flar.adapters.state.store import FolderStores
+from flar.adapters.state.unlocking import unlock
 from flar.domain.agent import Profile
 from flar.domain.history import (
     SHARED_COPY,
@@ -35,7 +36,8 @@ class SharedCopy:
     def pull(self, profile: Profile, workspace: Workspace) -> list[str]:
         store, folder = self._stores.of(profile, workspace), _folder(profile, workspace)
         host, copy = host_source(profile, self._host), self._copy(profile, workspace)
-        ROOT.make_folder(copy.path)
+        path = filled(profile.history.sharing.folder, slug=folder.slug)
+        unlock(ROOT, f"{copy.path}/{path}", create=True)
         record, stamps = (
             StampRecord(store, "pulled", workspace),
             stamps_of(host, profile, workspace),
@@ -44,7 +46,7 @@ class SharedCopy:
         if changed:
             survey, collides = Survey(profile, workspace), self._collides(profile, workspace)
             found = attributed(survey.sessions(host, changed), workspace, collides, survey.withheld)
-            sessions = tuple(_in_folder(each, profile, folder) for each in found)
+            sessions = tuple(_in_folder(each, path) for each in found)
             pushed = StampRecord(store, "pushed", workspace)
             unpushed = pushed.changed(stamps_of(copy, profile, workspace))
             notes = take_in(profile, workspace, sessions, copy, lambda _: None)
@@ -120,7 +122,6 @@ def _folder(profile: Profile, workspace: Workspace) -> ProjectFolder:
     return folder
 
 
-def _in_folder(session: Session, profile: Profile, folder: ProjectFolder) -> Session:
+def _in_folder(session: Session, path: str) -> Session:
     """Entries elsewhere, such as rewind data, are in the fork."""
-    path = filled(profile.history.sharing.folder, slug=folder.slug)
     return session._replace(entries=tuple(e for e in session.entries if within(e, path)))

@@ -67,7 +67,8 @@ def stamps_of(source: Source, profile: Profile, workspace: Workspace) -> Stamps:
     with open_source(source, profile) as tree:
         for finder in profile.history.finders:
             for path in _folders(tree, finder, folder.slug):
-                _add_sessions(stamps, tree, path, finder)
+                add = _add_host_sessions if source.trusted else _add_sessions
+                add(stamps, tree, path, finder)
         if source.trusted and (memory := profile.history.sharing.memory):
             for path, status in files_of(tree, filled(memory, slug=folder.memory_slug)):
                 stamps[path] = status.st_ctime_ns + status.st_size
@@ -80,7 +81,13 @@ def _folders(tree: Tree, finder: Finder, slug: str) -> Iterator[str]:
 
 
 def _add_sessions(stamps: Stamps, tree: Tree, path: str, finder: Finder) -> None:
-    """Only `lstat` is called, so a symlink on the way to a log can reveal nothing."""
+    for entry in tree.glob(finder.glob.rpartition("/")[2], path):
+        status = tree.stat(entry + finder.log.removeprefix("{path}"))
+        stamps[entry] = status.st_ctime_ns + status.st_size if status else 0
+
+
+def _add_host_sessions(stamps: Stamps, tree: Tree, path: str, finder: Finder) -> None:
+    """The same in half the time, for a folder that no sandbox can write."""
     try:
         folder = tree.sub(path)
     except ABSENT:

@@ -7,8 +7,9 @@ import json
 import os
 from collections.abc import Iterator
 
-from flar.adapters.linux.safefs import ROOT, Tree, by_descriptor
+from flar.adapters.linux.safefs import ROOT, Tree
 from flar.adapters.state.store import FolderStore
+from flar.adapters.state.unlocking import unlock
 from flar.domain.access import Access, folder_name, of_writers
 from flar.domain.agent import Profile
 from flar.domain.errors import FlarError
@@ -117,9 +118,8 @@ def _move(source: Tree, name: str, dest: Tree, path: str) -> None:
     if not source.kind(name):
         return
     if source.kind(name) == "dir":
-        # To move a folder takes the right to write it, which the sandbox may have taken away.
-        with source.sub(name) as folder:
-            os.chmod(by_descriptor(folder.fd), 0o700)
+        # To move a folder takes the right to write it.
+        unlock(source, name)
     dest.clear(os.path.dirname(path), "dir")
     dest.clear(path, "")
     source.move(name, dest, path)

@@ -14,6 +14,7 @@ from flar.adapters.home.settings import AgentFiles
 from flar.adapters.host.view import View
 from flar.adapters.linux.safefs import ROOT
 from flar.adapters.state.store import FolderStores
+from flar.adapters.state.unlocking import unlock
 from flar.domain import environment
 from flar.domain.access import access_of
 from flar.domain.agent import Profile
@@ -161,6 +162,7 @@ def _notices(home: AgentHome, logins: Logins) -> list[str]:
 def _prepare(home: AgentHome) -> None:
     kept, path = home.files.kept, home.files.context.home
     with kept.store.changing():
+        unlock(ROOT, kept.store.home)
         for copy in home.copies:
             copy.recover()
         with ROOT.sub(kept.store.home) as tree:

@@ -81,7 +81,9 @@ class Export:
             raise UsageError(
                 f"there is no terminal to ask on. To export session {session.id}, add --yes. {risk}"
             )
-        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(min(session.modified, time.time())))
+        # The sandbox can set any time on a file.
+        seconds = max(0, min(session.modified, time.time()))
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
         self._terminal.say(f"{profile.name} session {session.id}, {when}: {session.title}")
         self._terminal.say(risk)
         return self._terminal.confirm("Copy it to the host?")
