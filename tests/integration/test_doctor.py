@@ -80,3 +80,27 @@ def test_forbidden_namespaces_get_the_apparmor_remedy(scene):
 def test_broken_config_fails_the_check(scene):
     scene.write("work/alpha/.flar.json", "{")
     assert "line 1" in scene.flar("doctor", status=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("cause", "words"),
+    [
+        ("no agent", "no agent is on PATH"),
+        ("state", "XDG_STATE_HOME"),
+        ("proxy", "HTTPS_PROXY"),
+        ("git config", "git config"),
+        ("mount", "cannot be writable"),
+    ],
+)
+def test_it_fails_wherever_a_default_launch_does(scene, cause, words):
+    if cause != "no agent":
+        scene.stand_in("claude")
+    scene.env |= {
+        "state": {"XDG_STATE_HOME": str(scene.write("file", ""))},
+        "proxy": {"HTTPS_PROXY": "socks5://localhost:1"},
+    }.get(cause, {})
+    scene.write(".gitconfig", "[broken" if cause == "git config" else "")
+    scene.write(".config/flar/config.json", {"rw": ["~"] if cause == "mount" else []})
+    assert scene.flar(status=None).returncode != 0
+    failed = [c for c in scene.report("doctor", status=1)["checks"] if c["status"] == "failed"]
+    assert words in failed[0]["detail"]

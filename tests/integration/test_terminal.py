@@ -188,16 +188,15 @@ def test_a_pager_or_a_prompt_in_the_pipeline_keeps_its_keys(scene, shell):
 
 
 def test_a_background_job_leaves_the_terminal_alone_until_fg(scene, shell):
-    script = (
-        "echo $((6*7)); until [ -e go ]; do sleep 0.05; done; echo $((7*7)); read x; echo got $x"
-    )
+    os.mkfifo(scene.project / "go")
+    script = "echo $((6*7)); read x <go; echo $((7*7)); read x; echo got $x"
     shell.press(f"{INSIDE} sh -c '{script}'\n")
     shell.expect("42")
     shell.press("\x1a")
     shell.expect("Stopped")
     shell.press("bg; echo shell $((1+1))\n")
     shell.expect("shell 2")
-    (scene.project / "go").touch()
+    (scene.project / "go").write_text("\n")
     shell.expect("49")
     until(shell, lambda: shell.text.count("Stopped") == 2)
     shell.press("fg\n")
@@ -268,3 +267,13 @@ def test_a_file_on_stdin_cannot_be_written_even_if_it_was_opened_so(scene):
 
 def test_output_that_cannot_be_written_is_reported(scene):
     assert "No space left" in scene.outside(f"{INSIDE} echo x >/dev/full", status=None).stderr
+
+
+def test_a_job_under_nohup_outlasts_the_terminal_and_keeps_its_status(scene):
+    script = "echo rea''dy >/dev/tty; cat /dev/tty; exit 7"
+    line = f'trap "" HUP; {INSIDE} sh -c "{script}" </dev/null >log 2>&1; echo $? >../status'
+    with Terminal(scene, "/bin/sh", "-c", line) as terminal:
+        terminal.expect("ready")
+        terminal.child.ptyproc.fileobj.close()
+        status = scene.project.parent / "status"
+        assert wait_for(lambda: status.exists() and status.read_text()) == "7\n"

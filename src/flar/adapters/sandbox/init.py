@@ -16,7 +16,7 @@ TERMINAL = "/dev/pts/$flar_answer"
 
 # Tells flar, and waits. If flar dies instead of answering, nothing goes on.
 _ASK_FLAR = f"echo >&{CHANNEL} && read -r flar_answer <&{CHANNEL} || exit 125"
-_RUN_COMMAND = f"""exec 2>/dev/null; trap : INT
+_RUN_COMMAND = f"""exec 2>/dev/null
 ({_ASK_FLAR}; exec "$@" 2>&{STDERR} {CHANNEL}>&- {STDERR}>&-); flar_status=$?
 while kill -0 %%; do {_ASK_FLAR}; fg >/dev/null; flar_status=$?; done
 exit $flar_status"""
@@ -27,10 +27,11 @@ def command_line(
 ) -> list[str]:
     """`reopened` gives, for standard streams, the device inside that they are to be."""
     opens = "".join(f" {STDERR if fd == 2 else fd}<>{path}" for fd, path in reopened.items())
-    script = _RUN_COMMAND
+    # Without job control the command shares the shell's process group, and may send it SIGINT.
+    script = f"trap : INT; {_RUN_COMMAND}"
     if has_terminal:
         # The session's leader opens the terminal, which makes that its controlling terminal.
-        script = f"exec /bin/sh -m -c '{script}' flar \"$@\" 2<>{TERMINAL}"
+        script = f"exec /bin/sh -m -c '{_RUN_COMMAND}' flar \"$@\" 2<>{TERMINAL}"
     return ["/bin/sh", "-c", f"{_ASK_FLAR}; exec{opens}; {script}", "flar", *command]
 
 

@@ -96,7 +96,7 @@ class RunningSandbox:
         for service in self._work.services:
             service.open(live)
             self._opened.append(service)
-        self._children.private += self._streams.open(live.root)
+        self._streams.open(live.root)
         self._children.private += [listener.fileno() for listener in live.listeners]
         flar = libc.pidfd_open(os.getpid())
         self._recovery = self._children.fork("recovery", partial(self._recover, flar, take_over))
@@ -104,7 +104,7 @@ class RunningSandbox:
     def run(self) -> int:
         live, children = self._live, self._children
         self._channel.answer(self._streams.terminal_number)
-        if command := self._channel.receive():
+        if (command := self._channel.receive()) and not children.ended():
             log.info("the sandbox stands; the command is process %d", command)
             self._streams.relay(command, self._channel)
             self._channel.answer()

@@ -76,9 +76,3 @@ class PseudoTerminal:
             return os.write(self.master, data)
         except BlockingIOError:
             return 0
-
-    def hang_up(self) -> None:
-        """The numbers stay taken, since helpers that are forked later close them."""
-        with open(os.devnull, "rb") as null:
-            for fd in (self.master, self.slave):
-                os.dup2(null.fileno(), fd, inheritable=False)

@@ -20,6 +20,7 @@ from flar.domain.terminal_modes import ModeTracker, has_suspend_key
 
 # No event tells of `fg` for a job that is running, or of a reader that starts to wait.
 _POLL_SECONDS = 0.05
+_HUNG_UP_SECONDS = 1
 _KEY_SECONDS = 2
 _LAST_OUTPUT = 8192
 _LINE_MODE = termios.ICANON | termios.ECHO
@@ -34,12 +35,13 @@ class TerminalRelay:
         self._clipboard, self._tracker = ClipboardFilter(), ModeTracker()
         self._takes_keys = {0, 1} <= streams
         self._is_in_foreground = self._is_input_waiting = self._is_end_due = False
+        self._has_hung_up = False
         self._input = b""
         self._suspend_key_at = self._interrupt_key_at = float("-inf")
         self._job = self.number = 0
         self.last_output = b""
 
-    def open(self, sandbox_root: Tree) -> list[int]:
+    def open(self, sandbox_root: Tree) -> None:
         self._pty = pty = PseudoTerminal(sandbox_root)
         # In the background, the modes of the real terminal are those of the shell's line editor.
         if self._real.is_in_foreground() and (modes := self._real.modes()):
@@ -48,7 +50,6 @@ class TerminalRelay:
         self._first_modes, self.number = pty.modes(), os.minor(os.fstat(pty.slave).st_rdev)
         pty.edit_lines_outside(not self._takes_keys)
         pty.resize(self._real.size())
-        return [pty.master, pty.slave]
 
     def start(self, job: int) -> None:
         self._job = job
@@ -58,6 +59,8 @@ class TerminalRelay:
         """The events to wait for, and for how long."""
         if not self._pty:
             return {}, None
+        if self._has_hung_up:
+            return {self._pty.master: select.POLLIN}, _HUNG_UP_SECONDS
         polls = self._is_input_waiting or self._is_end_due or not self._is_in_foreground
         wanted = {
             self._pty.master: select.POLLIN | (select.POLLOUT if self._input else 0),
@@ -70,6 +73,11 @@ class TerminalRelay:
             return
         self._is_input_waiting = False
         output = pty.read() if ready.get(pty.master, 0) & select.POLLIN else b""
+        if self._has_hung_up:
+            # Whoever still reads finds the end of the input.
+            if not (output or pty.has_unread_input()):
+                pty.write(self._first_modes[CC][termios.VEOF])
+            return
         if not (self._real.is_raw and {0, 1} <= self._streams):
             self._follow_job()
         self._show(output)
@@ -91,7 +99,7 @@ class TerminalRelay:
     def take_signal(self, number: int, is_from_terminal: bool) -> bool:
         """False for a signal that is to go to the command itself."""
         if not self._pty:
-            return number == signal.SIGHUP
+            return False
         if number == signal.SIGHUP and self._real.modes() is None:
             self._hang_up()
         elif number == signal.SIGWINCH:
@@ -178,9 +186,10 @@ class TerminalRelay:
             self._show(output)
 
     def _hang_up(self) -> None:
-        if self._pty:
-            self._pty.hang_up()
-            self._pty = None
+        """Closing the sandbox's terminal would make its shell fail, and lose the exit status."""
+        self._real.is_closed = True
+        if not self._has_hung_up:
+            self._has_hung_up = True
             with suppress(ProcessLookupError):
                 os.killpg(self._job, signal.SIGHUP)
 

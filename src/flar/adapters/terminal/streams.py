@@ -70,9 +70,9 @@ class StandardStreams:
             self._terminal = TerminalRelay(terminal, streams)
         return passed, reopened
 
-    def open(self, sandbox_root: Tree) -> list[int]:
-        """Returns the descriptors that no helper may keep."""
-        return self._terminal.open(sandbox_root) if self._terminal else []
+    def open(self, sandbox_root: Tree) -> None:
+        if self._terminal:
+            self._terminal.open(sandbox_root)
 
     def relay(self, pid: int, channel: JobChannel) -> None:
         """Call before the command, process `pid`, goes on. flar's signals are then its signals."""
