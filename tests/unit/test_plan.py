@@ -35,9 +35,9 @@ def test_mounts_come_parents_first_and_cover_what_a_system_folder_would_reveal()
         ("empty", "/opt/state"),
         ("tmpfs", "/opt/u"),
         ("rw", "/opt/u/p"),
-        ("rw", "/opt/u/p/a"),
-        ("rw", "/opt/u/p/a/b"),
         ("ro", "/opt/u/p/a/b/config"),
+        ("pin", "/opt/u/p/a"),
+        ("pin", "/opt/u/p/a/b"),
     ]
 
 

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING
 
 from dependency_injector.providers import Factory, List, Object, Provider, Singleton
 
-from flar.adapters import interim
 from flar.adapters.agents.installs import HostInstalls
 from flar.adapters.agents.profiles import TomlProfiles
 from flar.adapters.credentials.keyring.serving import KeyringService
 from flar.adapters.git.client import Gits
-from flar.adapters.guard.guard import GitGuard
+from flar.adapters.git.finisher import GitFinisher
+from flar.adapters.git.planner import GitPlanner
+from flar.adapters.git.watcher import GitWatcher
 from flar.adapters.history.sources import real_home
 from flar.adapters.history.stamps import HostStamps
 from flar.adapters.home.planner import HomePlanner
@@ -99,6 +100,7 @@ class Container:
         )
         toolchains = Singleton(load_toolchains, host, validator)
         gits = Singleton(Gits, host)
+        git_finisher = Singleton(GitFinisher, stores, gits)
         self.connections = connections = Singleton(ConnectionLog, Object(time.time))
         self.streams = streams = Singleton(StandardStreams)
         proxy = Singleton(ProxyService, connections, Object(self._interceptor))
@@ -110,15 +112,12 @@ class Container:
         self.seeder = seeder = Singleton(
             Seeder, self.history.provider, Singleton(HostStamps, host, stores), terminal
         )
-        guard = Singleton(
-            interim.Guard, Singleton(GitGuard, host, profiles, stores, gits), may_write
-        )
 
         surveys = Singleton(Surveys, stores)
         self.plain_gits = plain_gits = Singleton(PlainGits, host, gits)
         sights = Singleton(Sights, host, plain_gits)
         protection = Singleton(Protection, profiles, sights)
-        reviewer = Singleton(Reviewer, profiles, sights, Object(lambda *_: None))
+        reviewer = Singleton(Reviewer, profiles, sights, git_finisher.provided.make_private)
         strays = Singleton(Strays, host, stores)
 
         # What a run is made of. Each list is in the order in which its members are called.
@@ -131,7 +130,11 @@ class Container:
                 *(seeder, Object(self._shared), terminal),
             ),
             homes,
-            guard,
+            Singleton(
+                GitPlanner,
+                *(host, profiles, stores, gits),
+                *(surveys.provided.repositories, surveys.provided.hidden),
+            ),
             Singleton(SnapshotPlanner, stores, surveys, protection, terminal.provided.say),
             strays,
         )
@@ -150,12 +153,12 @@ class Container:
         watchers = List(
             Singleton(Remounter),
             entry,
-            guard,
+            Singleton(GitWatcher, stores, gits),
         )
         finishers = List(
             approvals,
+            git_finisher,
             Singleton(SnapshotFinisher, stores, runs, plain_gits, reviewer),
-            guard,
             Singleton(
                 HistoryFinisher,
                 *(host, profiles, stores, Object(self._shared), Object(self._last_session)),

@@ -51,8 +51,13 @@ _PLAIN_URL = r"(?s)((https?|ssh|git|file)://(?!-).*|(?!-|.*://|[^/]*::).*)"
 _RUNS_A_PROGRAM = r"""(?x)
     core\.(fsmonitor|sshcommand|pager|editor|askpass|gitproxy)|sequence\.editor|diff\.external
     |filter\..+\.(clean|smudge|process)|diff\..+\.(command|textconv)|merge\..+\.driver
-    |hook\..+\.command|credential\.(.+\.)?helper|gpg\.(.+\.)?program
+    |hook\..+\.command|credential\.(.+\.)?helper|gpg\.(.+\.)?(program|defaultkeycommand)
+    |pager\..+|interactive\.difffilter|trailer\..+\.(cmd|command)|gc\.recentobjectshook
+    |core\.alternaterefscommand|(diff|merge)tool\..+\.(cmd|path)|submodule\..+\.update
+    |remote\..+\.(uploadpack|receivepack)|uploadpack\.packobjectshook|tar\..+\.command
+    |sendemail\.(.+\.)?(\w+cmd|smtpserver)|lfs\.(customtransfer\..+\.path|extension\..+)
 """
+_INTERPRETER = r"(.*/)?((ba|da|z|k)?sh|python[\d.]*|node|perl|ruby|env|exec|source|\.)"
 
 # What a sandbox gets of the user's own git config: identity and habits, never credentials.
 _PERSONAL = r"""(?x)
@@ -64,11 +69,15 @@ _PERSONAL = r"""(?x)
     |(color|column|status|log|pretty|grep|i18n|apply|am|stash|rebase|help|versionsort)\.[^/]+
     |format\.pretty|blame\.(date|coloring)|filter\.lfs\.(clean|smudge|process|required)
 """
-# These would reach for a daemon, a key or a writable config, and find none.
-_NEEDS_THE_HOST = r"core\.fsmonitor|maintenance\..*|safe\..*|push\.autosetupremote"
+# These would reach for a daemon or a key and find none, or change the repository's format.
+_NEEDS_THE_HOST = r"core\.fsmonitor|maintenance\..*|safe\..*|worktree\.userelativepaths"
 _NEEDS_THE_HOST += r"|.*(gpg|force|show)sign.*|.*hook.*"
 # A longer number could be a PIN or an account.
 _SHORT_SWITCH = r"(?i)true|false|yes|no|on|off|[0-9]{1,5}[kmg]?"
+_PLAIN_WORD = r'[^\0- "#;\\]+'
+_PLAIN_ENTRY = (
+    rf'\t([A-Za-z][A-Za-z0-9-]*) = (?:({_PLAIN_WORD}(?: {_PLAIN_WORD})*)|"([^\0\r"\\]*)")'
+)
 _BARE_URL = r"(https?://[\w.:-]+/?|[\w-]+:|(ssh://)?git@[\w.-]+[:/])"
 
 
@@ -81,7 +90,7 @@ def is_harmless(key: str, value: str) -> bool:
         if re.fullmatch(keys, key):
             return bool(re.fullmatch(values, value))
     is_switch = re.fullmatch(r"(?i)true|false|yes|no|on|off|[0-9]+[kmg]?", value)
-    if is_switch and not re.search(_SENSITIVE_SWITCH, name) and not program_words(key, value):
+    if is_switch and not re.search(_SENSITIVE_SWITCH, name) and not runs_a_program(key):
         return True
     if section in _SENSITIVE_SECTIONS:
         return bool(re.fullmatch(_HARMLESS, key))
@@ -104,9 +113,63 @@ def is_include(key: str) -> bool:
     return key == "include.path" or (key.startswith("includeif.") and key.endswith(".path"))
 
 
-def program_words(key: str, value: str) -> list[str]:
-    """The words of a command that git runs by itself; any of them may name a script."""
-    return re.findall(r"[^\s'\"!;|&]+", value) if re.fullmatch(_RUNS_A_PROGRAM, key) else []
+def is_hook_setting(key: str) -> bool:
+    return bool(re.fullmatch(r"hook\..+\.(command|event|enabled|parallel)", key))
+
+
+def runs_a_program(key: str) -> bool:
+    return bool(re.fullmatch(_RUNS_A_PROGRAM, key))
+
+
+def scripts_named(key: str, value: str) -> list[tuple[str, bool]]:
+    """The words of a command that git runs by itself which may name a script.
+
+    With each comes whether it surely does. If so, it matters even where the file is missing.
+    """
+    found = []
+    for command in re.split(r"[;|&\n]+", path_in(value)) if runs_a_program(key) else ():
+        previous = ""
+        for quoted in re.findall(r"""(?:"[^"]*"|'[^']*'|\\.|[^\s"'])+""", command.lstrip("! ")):
+            word = re.sub(r"""["']|\\(.)""", r"\1", quoted)
+            word = re.sub(r"\A\$\{?HOME\}?/", "~/", re.sub(r"\A\$\{?PWD\}?/", "./", word))
+            if not word or re.match(r"-|\w+=", word) or re.search(r"[$%<>`*]", word):
+                continue
+            is_run = "/" in word if not previous else bool(re.fullmatch(_INTERPRETER, previous))
+            is_path = bool(re.search(r"[./]", word))
+            if is_run or (is_path and previous):
+                found.append((word, (is_run and is_path) or word.startswith("./")))
+            previous = word
+    # Some settings hold one path, which may have spaces in it.
+    is_one_path = runs_a_program(key) and " " in value and value.startswith(("./", "/", "~/"))
+    return [*found, (value, False)] if is_one_path else found
+
+
+def path_in(value: str) -> str:
+    return value.removeprefix(":(optional)")
+
+
+def is_true(value: str | None) -> bool:
+    return (value or "").lower() in ("true", "yes", "on", "1")
+
+
+def without_tokens(text: str) -> str:
+    """Takes the user, password and query out of each URL. An SSH user is no secret."""
+    text = re.sub(r"(?i)\b((?:https?|ftps?|socks\w*)://)[^/\s]*@", r"\1", text)
+    text = re.sub(r"(://[^/\s:@]*):[^/\s]*@", r"\1@", text)
+    return re.sub(r"(?i)\b(https?://[^\s?]*)\?\S*", r"\1", text)
+
+
+def parse_plain(config: bytes) -> list[Entry] | None:
+    """The entries of a config as git itself writes it. None for all else, which is left to git."""
+    entries, section = [], ""
+    for line in config.decode(errors="surrogateescape").split("\n"):
+        if header := re.fullmatch(r'\[([A-Za-z0-9-]+)(?: "([^"\\\0\r]*)")?\]', line):
+            section = header[1].lower() + ("" if header[2] is None else f".{header[2]}")
+        elif section and (entry := re.fullmatch(_PLAIN_ENTRY, line)):
+            entries.append((f"{section}.{entry[1].lower()}", entry[2] or entry[3] or ""))
+        elif line:
+            return None
+    return entries
 
 
 def render(entries: Iterable[Entry]) -> bytes:

@@ -1,15 +1,19 @@
 """The sandbox's file tree, as values."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from flar.domain.paths import parents, within
+from flar.domain.paths import parents
 
-Kind = Literal["ro", "rw", "link", "tmpfs", "empty", "blank", "proc", "dev"]
+Kind = Literal["ro", "rw", "link", "tmpfs", "empty", "blank", "proc", "dev", "pin"]
+_MAX_EARLY = 16
 
 
 class Mount(NamedTuple):
-    """`empty` is a read-only folder, `blank` a read-only file; both have nothing in them."""
+    """`empty` is a read-only folder, `blank` a read-only file; both have nothing in them.
+
+    A `pin` changes nothing that can be seen, but its entry cannot be renamed, replaced or removed.
+    """
 
     kind: Kind
     dest: str
@@ -30,11 +34,16 @@ def fresh(kind: Kind, path: str, why: str) -> Mount:
     return Mount(kind, path, "", why)
 
 
+def pin(path: str) -> Mount:
+    return Mount("pin", path, "", "cannot be renamed")
+
+
 class Layout:
     """Mounts by destination. For one destination the last one given wins."""
 
     def __init__(self, mounts: Iterable[Mount] = ()) -> None:
-        self._mounts = {mount.dest: mount for mount in mounts}
+        self._mounts = {mount.dest: mount for mount in mounts if mount.kind != "pin"}
+        self._pins: set[str] = set()
 
     def __iter__(self) -> Iterator[Mount]:
         return iter(self._mounts.values())
@@ -65,20 +74,20 @@ class Layout:
     def restrict(self, mount: Mount, pin: bool = True) -> None:
         """Add `mount` inside a tree of the host's, but never so that it opens anything.
 
-        A mount point cannot be renamed, so `pin` binds each folder on the way onto itself.
+        With `pin`, the folders on the way to it cannot be renamed either.
         """
-        holder = self.holding(mount.dest)
+        holder = self.above(mount.dest) if mount.kind == "pin" else self.holding(mount.dest)
         if holder is None or not holder.shows_host or holder.kind == "ro" == mount.kind:
             return
         if holder.kind == "rw" and pin:
-            for parent in parents(mount.dest):
-                if parent != holder.dest and within(parent, holder.dest):
-                    self.add(same("rw", parent, "cannot be renamed"))
-        if holder.kind == "rw" or mount.kind != "rw":
+            self._pins.update(parents(mount.dest))
+        if mount.kind == "pin":
+            self._pins.add(mount.dest)
+        elif holder.kind == "rw" or mount.kind != "rw":
             self.add(mount)
 
     def ordered(self) -> tuple[Mount, ...]:
-        """Parents first, without what a mount further up already shows."""
+        """Parents first and pins last, without what a mount further up already shows."""
         needed = []
         for mount in sorted(self._mounts.values(), key=lambda mount: mount.dest.split("/")):
             above = self.above(mount.dest)
@@ -86,4 +95,27 @@ class Layout:
                 if mount.kind == "link" or (mount.shows_host and mount.kind == above.kind == "ro"):
                     continue
             needed.append(mount)
+        for path in sorted(self._pins):
+            holder = self.holding(path)
+            if holder and holder.dest != path and holder.kind == "rw" and holder.shows_host:
+                needed.append(pin(path))
         return tuple(needed)
+
+
+def mounted_late(mounts: Sequence[Mount], cwd: str) -> list[Mount]:
+    """What flar mounts itself once bubblewrap has finished, parents first.
+
+    bubblewrap cannot pin. It also takes at most 9,000 arguments, and each mount costs it a pass
+    over all others, so a large number of mounts in writable trees is not left to it.
+    """
+    pins = [mount for mount in mounts if mount.kind == "pin"]
+    layout, nested, early = Layout(mounts), dict[str, Mount](), {cwd, *parents(cwd)}
+    for mount in layout:
+        above = layout.above(mount.dest)
+        if above and (above.dest in nested or (above.kind == "rw" and above.shows_host)):
+            nested[mount.dest] = mount
+            # bubblewrap makes the mount points in a tmpfs.
+            if mount.kind == "link" or above.kind in ("tmpfs", "empty"):
+                early.update((mount.dest, *parents(mount.dest)))
+    late = [mount for dest, mount in nested.items() if dest not in early]
+    return [*pins, *late] if len(late) > _MAX_EARLY or (pins and late) else pins

@@ -214,21 +214,6 @@ class Keyring(Protocol):
         """Raises KeyringError if none of the items can be had."""
 
 
-Relock = Callable[[str, bool], bool]
-"""Mounts a path read-only again in the running sandbox or, if told to, hides it."""
-
-
-class Watch(Protocol):
-    """The guard's work during one run."""
-
-    def begin(self, relock: Relock) -> int: ...
-    def check(self, woken: bool) -> None: ...
-    def may_sleep(self) -> bool:
-        """Whether nothing can change before the descriptor of `begin` is readable again."""
-
-    def finish(self) -> None: ...
-
-
 class SelfTest(Protocol):
     def breaches(self, user: Settings, workspace: Workspace) -> Mapping[str, Sequence[str]]:
         """What got through, by guarantee. Raises SandboxError if no sandbox starts."""

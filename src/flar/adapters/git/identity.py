@@ -1,5 +1,7 @@
 """git inside the sandbox: the user's name and ignores, and none of their credentials."""
 
+import os
+
 from flar.adapters.git.client import Git
 from flar.adapters.host.view import View
 from flar.domain import gitconfig
@@ -8,11 +10,8 @@ from flar.domain.paths import absolute, from_home, within
 from flar.domain.plan import PlanFragment, PrivateFile
 from flar.domain.workspace import Host, Workspace
 
-# Signing keys stay outside. Tracking a branch, or switching a submodule, would write to a config.
-_FORCED = {"commit.gpgsign": "false", "tag.gpgsign": "false", "branch.autosetupmerge": "false"}
-_FORCED |= {"submodule.recurse": "false"}
-
-
+# Signing keys stay outside.
+_FORCED = {"commit.gpgsign": "false", "tag.gpgsign": "false"}
 _FILES = {
     "core.excludesfile": "ignore",
     "core.attributesfile": "attributes",
@@ -23,19 +22,18 @@ _FILES = {
 def git_identity(git: Git, view: View, host: Host, workspace: Workspace) -> PlanFragment:
     config = dict(git.user_config.entries)
     personal = [entry for entry in git.user_config.entries if gitconfig.is_personal(*entry)]
-    # That would write the config. This pushes a new branch all the same, without tracking it.
-    is_automatic = config.get("push.autosetupremote", "").lower() in ("true", "yes", "on", "1")
-    if is_automatic and config.get("push.default", "simple") == "simple":
-        personal.append(("push.default", "current"))
     files = []
     for key, name in _FILES.items():
         default = "" if name == "template" else f"{host.base_folder('XDG_CONFIG_HOME')}/git/{name}"
-        if content := view.read(absolute(config.get(key) or default, "/", host.home), 1 << 20):
+        if content := view.read(
+            absolute(gitconfig.path_in(config.get(key, "")) or default, "/", host.home), 1 << 20
+        ):
             files.append(PrivateFile(f"{host.home}/.config/git/{name}", content, f"git {name}"))
             personal.append((key, files[-1].path))
-    hooks = from_home(config.get("core.hookspath", ""), host.home)
+    hooks = from_home(gitconfig.path_in(config.get("core.hookspath", "")), host.home)
     if hooks and (not hooks.startswith("/") or view.show(hooks, "your git hooks")):
         personal.append(("core.hookspath", hooks))
+    personal += _hooks_in_config(git, view, host)
     files.append(PrivateFile(f"{host.home}/.gitconfig", gitconfig.render(personal), "git identity"))
     variables = {"GIT_CONFIG_COUNT": str(len(_FORCED))}
     for number, (key, value) in enumerate(_FORCED.items()):
@@ -48,3 +46,13 @@ def git_identity(git: Git, view: View, host: Host, workspace: Workspace) -> Plan
     return PlanFragment(
         variables=tuple(given(variables, "git")), files=tuple(files), notices=tuple(notices)
     )
+
+
+def _hooks_in_config(git: Git, view: View, host: Host) -> list[gitconfig.Entry]:
+    """`hook.NAME.*`, with the scripts that they run. A check that is missing would let all pass."""
+    hooks = [entry for entry in git.user_config.entries if gitconfig.is_hook_setting(entry[0])]
+    for word, _ in (each for entry in hooks for each in gitconfig.scripts_named(*entry)):
+        path = from_home(word, host.home)
+        if path.startswith("/") and os.path.isfile(path):
+            view.show(path, "your git hooks")
+    return [(key, gitconfig.without_tokens(value)) for key, value in hooks]

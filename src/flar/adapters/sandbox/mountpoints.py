@@ -6,9 +6,9 @@ those destinations itself, and before the agent starts it checks that each mount
 
 import os
 
-from flar.adapters.linux.safefs import ROOT, Tree
+from flar.adapters.linux.safefs import ROOT, Tree, resolve_links
 from flar.domain.errors import SandboxError
-from flar.domain.mounts import Layout, Mount
+from flar.domain.mounts import Layout, Mount, mounted_late
 from flar.domain.plan import Plan
 
 
@@ -21,8 +21,13 @@ class MountPoints:
                 with ROOT.sub(store, create=True) as tree:
                     tree.clear(name, "dir")
                     tree.make_folder(name)
-        layout = Layout(plan.mounts)
-        for mount in plan.mounts:
+        self._layout = layout = Layout(plan.mounts)
+        # A process would keep the folder that it starts in, below any later mount.
+        self._late = mounted_late(plan.mounts, resolve_links(plan.cwd)[1])
+        late = set(self._late)
+        self.early = plan._replace(mounts=tuple(m for m in plan.mounts if m not in late))
+        """The plan as far as bubblewrap carries it out."""
+        for mount in layout:
             above = layout.above(mount.dest)
             is_nested = above is not None and above.kind == "rw"
             try:
@@ -38,7 +43,12 @@ class MountPoints:
             if mount.kind == "rw" or (is_nested and mount.kind != "link"):
                 self._expected.append((mount, ROOT.stat(mount.source) if mount.source else None))
 
-    def verify(self, sandbox_root: Tree) -> None:
+    def complete(self, pid: int, sandbox_root: Tree) -> None:
+        """When bubblewrap has finished, before the agent starts."""
+        if self._late:
+            from flar.adapters.sandbox.latemounts import mount_late
+
+            mount_late(pid, self._layout, self._late)
         for mount, source in self._expected:
             if not _is_in_place(sandbox_root, mount, source):
                 raise SandboxError(

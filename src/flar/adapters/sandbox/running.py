@@ -65,7 +65,8 @@ class RunningSandbox:
         passed, reopened = streams.prepare(init.TERMINAL)
         command = init.command_line(plan.command, reopened, streams.has_terminal)
         passed[init.CHANNEL] = self._channel.theirs
-        self._bwrap = BubblewrapProcess(bwrap, plan, self._mount_points.links_made, command, passed)
+        early, links_made = self._mount_points.early, self._mount_points.links_made
+        self._bwrap = BubblewrapProcess(bwrap, early, links_made, command, passed)
         children.adopt("bubblewrap", self._bwrap.pid)
         children.private.append(self._channel.socket.fileno())
         # bubblewrap is at work on another core, so this fork costs no time.
@@ -91,7 +92,7 @@ class RunningSandbox:
                 f"cannot reach into the sandbox ({error.strerror}). flar needs Linux 5.3 or "
                 "newer, and a bubblewrap that is not setuid."
             ) from None
-        self._mount_points.verify(live.root)
+        self._mount_points.complete(pid, live.root)
         _write_private_files(live)
         for service in self._work.services:
             service.open(live)

@@ -79,7 +79,7 @@ class PlainGits:
         """With `is_copy`, only the objects are the repository's. The caller puts refs and
         an index into `scratch`, which is then the git directory.
         """
-        if not (program := self._gits.of(workspace)._program):
+        if not (program := self._gits.of(workspace).program):
             raise GitFailedError("git is not installed")
         scratch = f"{os.path.realpath('/dev/shm')}/flar-{os.urandom(8).hex()}"
         os.mkdir(scratch, 0o700)

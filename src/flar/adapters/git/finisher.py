@@ -1,0 +1,182 @@
+"""Delivers what is left when a sandbox has ended, and says what the host lacks."""
+
+import errno
+import os
+import time
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from flar.adapters.git.client import Git, Gits
+from flar.adapters.git.mirror import PRIVATE, Mirror, mirrors_of
+from flar.adapters.git.store import GitStore, layout_of
+from flar.adapters.linux.safefs import ABSENT, ROOT
+from flar.domain.errors import SandboxError
+from flar.domain.gitlayout import Conditions, GitLayout, Repository, is_hook, named
+from flar.domain.ports import Stores
+from flar.domain.run import Finding, Report, Run
+
+if TYPE_CHECKING:
+    from flar.adapters.git.disarming import Disarming
+
+_PATIENCE_SECONDS = 3.0
+
+
+class GitFinisher:
+    def __init__(self, stores: Stores, gits: Gits) -> None:
+        self._stores, self._gits = stores, gits
+
+    def finish(self, run: Run, report: Report) -> None:
+        store, git = GitStore(self._stores, run.workspace), self._gits.of(run.workspace)
+        if ROOT.kind(f"{run.folder}/format-1"):
+            from flar.adapters.git.disarming import check_after_format_1
+
+            check_after_format_1(run, store, git, report)
+        if (layout := layout_of(run)) is None:
+            return
+        ROOT.remove(f"{run.folder}/git")
+        try:
+            with store.locked():
+                store.mark_ended(run)
+                _Ending(store, git, layout, report).run(run)
+        except OSError as error:
+            raise SandboxError(
+                f"git's changes have not all reached the host: {error.strerror}. They are safe, "
+                "and the next flar command in this project delivers them."
+            ) from None
+
+    def make_private(self, run: Run, path: str, bare: bool, report: Report) -> None:
+        """For a repository that the review has found to be new. It can be repeated.
+
+        `path` holds a `.git` entry, or is a git directory if `bare`.
+        """
+        from flar.adapters.git.disarming import Disarming
+
+        layout = layout_of(run) or GitLayout(writable=[run.workspace.root])
+        store, git = GitStore(self._stores, run.workspace), self._gits.of(run.workspace)
+        disarming = Disarming(store, git, layout.writable, set(layout.known), report)
+        with store.locked():
+            if bare:
+                disarming.bare(path)
+            else:
+                disarming.checkout(path)
+
+
+class _Ending:
+    def __init__(self, store: GitStore, git: Git, layout: GitLayout, report: Report) -> None:
+        self._store, self._git, self._layout, self._report = store, git, layout, report
+        self._live, self._ended = store.live(), [layout, *store.ended()]
+        is_last = not self._live
+        conditions = Conditions.of(self._live, self._ended)
+        self._conditions = conditions._replace(is_idle=is_last, is_final=is_last)
+
+    @cached_property
+    def _disarming(self) -> "Disarming":
+        from flar.adapters.git.disarming import Disarming
+
+        known = set.intersection(*(set(layout.known) for layout in self._ended))
+        return Disarming(self._store, self._git, self._conditions.writable, known, self._report)
+
+    def run(self, run: Run) -> None:
+        if self._live:
+            for path, repository in mirrors_of([self._layout]).items():
+                self._deliver(path, repository)
+            self._store.leave(self._layout, instead_of=run)
+            return
+        mirrors = mirrors_of(self._ended)
+        covered = {folder for layout in self._ended for folder in layout.empty_submodules}
+        filled = [each for each in sorted(covered) if ROOT.entries(self._private(each))]
+        if filled or any(map(self._may_have_modules, mirrors)):
+            from flar.adapters.git import submodules
+
+            for folder in filled:
+                submodules.move_in_files(self._private(folder), folder, self._report)
+            mirrors |= submodules.adopt(self._store, self._git, mirrors, self._conditions)
+        # A submodule's commits come before the gitlink that names them.
+        for path in sorted(mirrors, reverse=True):
+            self._deliver(path, mirrors[path])
+        for folder in filled:
+            submodules.move_in_repository(self._private(folder), folder, self._disarming)
+        for folder, hooks in (each for layout in self._ended for each in layout.top_hooks):
+            for name in (n for n, _ in ROOT.entries(folder) if is_hook(n) and n not in hooks):
+                self._disarming.new_script(f"{folder}/{name}")
+        for path in sorted({p for each in self._ended for p in each.placeholders}, reverse=True):
+            _remove_if_empty(path)
+        self._store.clear_ended()
+
+    def _private(self, path: str) -> str:
+        return f"{self._store.folder_for(path)}/{PRIVATE}"
+
+    def _may_have_modules(self, path: str) -> bool:
+        folders = (f"{self._private(path)}/{name}" for name in ("modules", "worktrees"))
+        return any(map(ROOT.kind, folders))
+
+    def _deliver(self, path: str, repository: Repository | None) -> None:
+        try:
+            mirror = Mirror(path, self._store.folder_for(path), self._git, repository)
+        except ABSENT:
+            # The user has moved it, and the watcher has delivered; or has deleted it.
+            return
+        is_final, deadline = self._conditions.is_final, time.monotonic() + _PATIENCE_SECONDS
+        disarm = (lambda folder: self._disarming.checkout(folder)) if is_final else None
+        with mirror:
+            if not mirror.sync(self._conditions, disarm=disarm):
+                return
+            if mirror.is_pending:
+                mirror.sync(self._conditions, disarm=disarm)
+            while mirror.undelivered and time.monotonic() < deadline:
+                time.sleep(0.01)
+                mirror.sync(self._conditions, disarm=disarm)
+            self._say(mirror)
+            if mirror.undelivered:
+                raise SandboxError(
+                    f"git's changes have not all reached the host: {path}/{mirror.undelivered[0]} "
+                    "is in use. If no git is running, delete that lock. The next flar command in "
+                    "this project delivers them."
+                )
+            if is_final:
+                mirror.settle()
+            elif mirror.is_pending:
+                text = f"some of git's changes reach {path} when the project's last run ends."
+                self._report(Finding(text, routine=True))
+
+    def _say(self, mirror: Mirror) -> None:
+        journal, repository = mirror.journal, mirror.repository
+        for text in list(journal["unsaid"]):
+            self._report(Finding(text))
+            journal.set("unsaid", text, None)
+        now = {table: dict(journal[table]) for table in ("lacking", "kept")}
+        lacking, kept = (
+            sorted(key for key, mark in marks.items() if journal["said"].get(key) != mark)
+            for marks in now.values()
+        )
+        if lacking and repository:
+            self._report(
+                Finding(
+                    f"only the sandbox has these changes to {mirror.path}, and the host's git "
+                    f"lacks them: {named(lacking)}. To have them outside, make them there."
+                )
+            )
+        elif lacking:
+            kept = [f"{mirror.path}/{name}" for name in lacking]
+        if kept:
+            text = f"the host keeps its version of {named(kept)}, which is protected."
+            self._report(Finding(text))
+        for key in list(journal["said"]):
+            journal.set("said", key, None)
+        for key, mark in (now["lacking"] | now["kept"]).items():
+            journal.set("said", key, mark)
+        journal.save()
+
+
+def _remove_if_empty(path: str) -> None:
+    status = ROOT.stat(path)
+    if status and ROOT.kind(path) == "file" and not status.st_size:
+        ROOT.unlink(path)
+    elif status and ROOT.kind(path) == "dir":
+        with suppress(*ABSENT), ROOT.sub(os.path.dirname(path)) as parent:
+            try:
+                os.rmdir(os.path.basename(path), dir_fd=parent.fd)
+            except OSError as error:
+                if error.errno not in (errno.ENOTEMPTY, errno.EBUSY):
+                    raise

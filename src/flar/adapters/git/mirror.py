@@ -1,0 +1,147 @@
+"""A folder of the host's with the private copy that sandboxes get in its place.
+
+This much is loaded at every launch, and is enough to see that nothing has changed.
+"""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Protocol
+
+from flar.adapters.git.client import Git
+from flar.adapters.git.gitdir import GitDir, is_carried
+from flar.adapters.git.store import key_of
+from flar.adapters.linux.safefs import ROOT, RefusedFileError
+from flar.domain.gitlayout import Conditions, GitLayout, Repository
+
+if TYPE_CHECKING:
+    from flar.adapters.git.journal import Journal
+
+PRIVATE = "private"
+Touched = tuple[set[str], set[str]]
+"""Paths on the host's side and on the private side."""
+Disarm = Callable[[str], None]
+"""Makes harmless whatever repository is in a folder of the work tree."""
+
+
+def mirrors_of(layouts: Iterable[GitLayout]) -> dict[str, Repository | None]:
+    """By the host's path. None for a folder of hooks."""
+    found: dict[str, Repository | None] = {}
+    for layout in layouts:
+        for repository in layout.repositories:
+            found.setdefault(repository.gitdir, repository)
+        found |= dict.fromkeys(layout.hook_folders)
+    return found
+
+
+class Engine(Protocol):
+    def sync(self, conditions: Conditions, touched: Touched | None, disarm: Disarm | None) -> None:
+        """Both sides have been scanned; `touched` is None if wholly."""
+
+
+class Mirror:
+    def __init__(self, path: str, folder: str, git: Git, repository: Repository | None) -> None:
+        """`path` is the `repository`'s git directory, or else a folder of hooks."""
+        self.path, self.folder, self.git, self.repository = path, folder, git, repository
+        enters = is_carried if repository else lambda _: True
+        self.host = GitDir(ROOT.sub(path), key_of(folder), enters)
+        self.private = GitDir(ROOT.sub(f"{folder}/{PRIVATE}", create=True), "", enters)
+        self.is_unreadable = False
+        """Whether the private side could not be scanned."""
+        self.is_pending = False
+        """Whether the last pass left something for a later one."""
+        self.undelivered: list[str] = []
+        """Files of the host's that the last pass had to change, and found locked."""
+        self._engine: Engine | None = None
+        self._journal: Journal | None = None
+        self._conditions = ""
+
+    def __enter__(self) -> "Mirror":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.host.tree.close()
+        self.private.tree.close()
+
+    @property
+    def journal(self) -> "Journal":
+        if self._journal is None:
+            from flar.adapters.git.journal import Journal
+
+            self._journal = Journal(f"{self.folder}/journal")
+        return self._journal
+
+    @property
+    def is_gone(self) -> bool:
+        return not os.fstat(self.host.tree.fd).st_nlink
+
+    def sync(
+        self, conditions: Conditions, touched: Touched | None = None, disarm: Disarm | None = None
+    ) -> bool:
+        """One pass, under the project's git lock. False if nothing had changed."""
+        relevant = self._relevant(conditions)
+        touched = self._scan(touched if relevant == self._conditions else None)
+        self._conditions = relevant
+        if touched is None and (digest := self._digest()):
+            if ROOT.read_or_none(f"{self.folder}/settled", 100) == digest:
+                return False
+        ROOT.unlink(f"{self.folder}/settled")
+        self.journal.load()
+        try:
+            self._load_engine().sync(conditions, touched, disarm)
+        except BaseException:
+            # The next pass looks at everything, and the error that counts is the first.
+            self._conditions = ""
+            with suppress(OSError):
+                self.journal.save()
+            raise
+        self.journal.save()
+        return True
+
+    def settle(self) -> None:
+        """Lets the next launch skip its pass. For when no sandbox runs, and all has been said."""
+        self._scan(None)
+        seen = (self.journal["seen.host"], self.journal["seen.private"])
+        if not self.is_pending and seen == (self.host.stamps, self.private.stamps):
+            if not self.journal["unsaid"] and (digest := self._digest()):
+                ROOT.write(f"{self.folder}/settled", digest)
+
+    def _scan(self, touched: Touched | None) -> Touched | None:
+        self.is_unreadable = False
+        if touched is None:
+            self.host.scan()
+        try:
+            if touched is None:
+                self.private.scan()
+                return None
+            inside = self.private.rescan(touched[1])
+        except (RefusedFileError, PermissionError):
+            self.is_unreadable, inside = True, set()
+        return touched and (self.host.rescan(touched[0]), inside)
+
+    def _relevant(self, conditions: Conditions) -> str:
+        paths = (conditions.writable, conditions.masks, conditions.withheld)
+        return repr((self.repository, *map(sorted, paths)))
+
+    def _digest(self) -> bytes:
+        """Of all that a pass would look at. Empty if it could change without showing."""
+        if self.is_unreadable or self.host.recent or self.private.recent or self.private.locks:
+            return b""
+        tree = self.private.tree
+        seen = [sorted(side.stamps.items()) for side in (self.host, self.private)]
+        others = [tree.entries(name) for name in ("", "objects", "objects/pack", "lfs/objects")]
+        alternates = tree.stat("objects/info/alternates")
+        facts = (self._conditions, seen, others, alternates and alternates.st_ctime_ns)
+        return hashlib.sha256(repr(facts).encode()).hexdigest().encode()
+
+    def _load_engine(self) -> Engine:
+        if self._engine is None and self.repository:
+            from flar.adapters.git.sync.repository import RepositorySync
+
+            self._engine = RepositorySync(self, self.repository)
+        elif self._engine is None:
+            from flar.adapters.git.sync.hooks import HookFolderSync
+
+            self._engine = HookFolderSync(self)
+        return self._engine

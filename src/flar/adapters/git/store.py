@@ -1,0 +1,97 @@
+"""A project's private git state: where its parts lie, its lock, and the runs that use it."""
+
+import fcntl
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from flar.adapters.linux.safefs import ROOT
+from flar.domain.gitlayout import GitLayout
+from flar.domain.ports import Stores
+from flar.domain.run import Run
+from flar.domain.workspace import Workspace
+
+DISTRUSTED = "distrusted-alternates"
+"""In a repository's folder: a list of other repositories that a sandbox may have written."""
+_LAYOUT = "git.json"
+_ENDED = ".ended"
+_MAX_LAYOUT = 1 << 28
+
+
+def key_of(path: str) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+
+
+def layout_of(run: Run) -> GitLayout | None:
+    """None if the run ended before git was prepared for it."""
+    return _read(f"{run.folder}/{_LAYOUT}")
+
+
+def _read(path: str) -> GitLayout | None:
+    raw = ROOT.read_or_none(path, _MAX_LAYOUT)
+    # A power cut can leave a file that was just written empty.
+    return GitLayout.from_record(json.loads(raw)) if raw else None
+
+
+class GitStore:
+    def __init__(self, stores: Stores, workspace: Workspace) -> None:
+        self.path = f"{stores.of(None, workspace).path}/git"
+        self._runs = f"{self.path}/runs"
+        self._layouts: dict[str, GitLayout | None] = {}
+
+    def folder_for(self, path: str, gate: Run | None = None) -> str:
+        """Holds the private copy of a git directory or a folder. A gate's goes with the gate."""
+        return f"{gate.folder}/git/{key_of(path)}" if gate else f"{self.path}/{key_of(path)}"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        os.makedirs(self._runs, 0o700, exist_ok=True)
+        fd = os.open(self._runs, os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC)
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX)
+            yield
+        finally:
+            fcntl.flock(fd, fcntl.LOCK_UN)
+            os.close(fd)
+
+    def enrol(self, run: Run, layout: GitLayout) -> None:
+        encoded = _encoded(layout)
+        ROOT.write(f"{run.folder}/{_LAYOUT}", encoded)
+        ROOT.write(f"{self._runs}/{run.id}", encoded)
+
+    def mark_ended(self, run: Run) -> None:
+        if ROOT.kind(f"{self._runs}/{run.id}"):
+            os.rename(f"{self._runs}/{run.id}", f"{self._runs}/{run.id}{_ENDED}")
+
+    def leave(self, layout: GitLayout, instead_of: Run | None = None) -> None:
+        """Notes what is to be done when the project's last sandbox has ended."""
+        encoded = _encoded(layout._replace(masks=(), withheld=()))
+        ROOT.write(f"{self._runs}/{hashlib.sha256(encoded).hexdigest()[:32]}{_ENDED}", encoded)
+        if instead_of:
+            ROOT.unlink(f"{self._runs}/{instead_of.id}{_ENDED}")
+
+    def live(self) -> list[GitLayout]:
+        """Of the runs whose sandbox may still exist."""
+        return self._listed(ended=False)
+
+    def ended(self) -> list[GitLayout]:
+        """Of the runs that left something for when the project's last sandbox has ended."""
+        return self._listed(ended=True)
+
+    def clear_ended(self) -> None:
+        for name, _ in ROOT.entries(self._runs):
+            ROOT.unlink(f"{self._runs}/{name}")
+
+    def _listed(self, ended: bool) -> list[GitLayout]:
+        names = [name for name, _ in ROOT.entries(self._runs) if ".flar-draft-" not in name]
+        names = [name for name in names if name.endswith(_ENDED) == ended]
+        for name in names:
+            if name not in self._layouts:
+                self._layouts[name] = _read(f"{self._runs}/{name}")
+        return [layout for name in names if (layout := self._layouts[name])]
+
+
+def _encoded(layout: GitLayout) -> bytes:
+    return json.dumps(layout._asdict()).encode()

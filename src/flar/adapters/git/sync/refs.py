@@ -1,0 +1,290 @@
+"""Refs, their logs, and the stash."""
+
+import os
+import re
+import time
+import zlib
+from typing import NamedTuple
+
+from flar.adapters.git.sync.checks import Claim, judge
+from flar.adapters.git.sync.context import Context
+from flar.adapters.git.sync.refstore import INVALID, PACKED, FileRefs, RefStore, Update
+from flar.domain import gitrefs
+from flar.domain.gitrefs import STASH, log_lines, log_path, split_area
+
+
+def host_refs(context: Context) -> RefStore:
+    if context.is_reftable:
+        from flar.adapters.git.sync.reftable import ReftableRefs
+
+        return ReftableRefs(context.host, context.scratch)
+    return FileRefs(context.host)
+
+
+def rescue(context: Context, store: RefStore, what: str, id: str) -> str:
+    """Gives a commit a name on the host that the sandbox cannot remove. Empty if that failed."""
+    name = re.sub(r"[^\w-]+", "-", what.removeprefix("refs/heads/"))[:80].strip("-")
+    ref = f"{gitrefs.RESCUED}/{time.strftime('%Y-%m-%d')}/{name or 'ref'}-{id[:8]}"
+    if store.values([ref])[ref] != id:
+        outcome = store.update([Update(ref, None, id)])
+        if outcome.busy or outcome.blocked:
+            return ""
+    # The sandbox gets it with the next pass.
+    context.changes.postpone(ref)
+    return ref
+
+
+class _State(NamedTuple):
+    value: str | None
+    log: bytes | None
+
+
+class RefSync:
+    def __init__(self, context: Context, host: RefStore, private: FileRefs) -> None:
+        self._context, self._journal = context, context.journal
+        self._host_store, self._private_store = host, private
+        self._host: dict[str, _State] = {}
+        self._private: dict[str, _State] = {}
+        self._inward: dict[str, Update] = {}
+
+    def run(self) -> None:
+        refs = self._read()
+        offers = {ref: offer for ref in refs if (offer := self._compare(ref))}
+        if offers:
+            self._publish(offers)
+        self._bring_in()
+
+    def _read(self) -> list[str]:
+        context, changes, journal = self._context, self._context.changes, self._journal
+        refs = self._host_store.candidates(changes.host, journal["refs.host"])
+        refs |= self._private_store.candidates(changes.private, journal["refs.private"])
+        areas, linked = context.areas, journal["worktrees"]
+
+        def is_carried(ref: str) -> bool:
+            area, name = split_area(ref)
+            is_head = name == "HEAD" and (not area or area in linked)
+            return (area in areas or is_head or gitrefs.is_shared(ref)) and "\0" not in ref
+
+        names = sorted(ref for ref in refs if is_carried(ref) and not context.is_withheld(ref))
+        logged = [ref for ref in names if context.keeps_logs or ref in (STASH, "HEAD")]
+        logged = [ref for ref in logged if split_area(ref)[0] in areas or gitrefs.is_shared(ref)]
+        was_stashing = STASH in names and self._is_stashing()
+        for store, states in ((self._private_store, self._private), (self._host_store, self._host)):
+            values, logs = store.values(names), store.logs(logged)
+            states.update({ref: _State(values[ref], logs.get(ref)) for ref in names})
+        if STASH in names and (was_stashing or self._is_stashing()):
+            names.remove(STASH)
+            changes.postpone(STASH, locked=f"{STASH}.lock" if context.host.is_locked(STASH) else "")
+        packed = self._private_store.packed_stamp()
+        if journal["packed"].get("stamp") == packed:
+            # git never lets a ref fall back to its packed value: its file was removed by hand.
+            for ref in self._private_store.from_packed:
+                if self._private[ref].value not in (None, journal["refs.private"].get(ref)):
+                    journal.set("refs.damaged", ref, ref not in journal["sending"] or None)
+        if PACKED in changes.private:
+            journal.set("packed", "stamp", context.private.stamps.get(PACKED))
+        return names
+
+    def _is_stashing(self) -> bool:
+        return self._context.host.is_locked(STASH) or self._context.private.is_locked(STASH)
+
+    def _base(self, ref: str) -> tuple[str | None, str | None]:
+        sent = self._journal["sending"].get(ref)
+        # flar was killed, or failed, between a write and its record of it.
+        if sent and sent[1] == (self._host if sent[0] == "host" else self._private)[ref].value:
+            return sent[1], sent[1]
+        return self._journal["refs.host"].get(ref), self._journal["refs.private"].get(ref)
+
+    def _compare(self, ref: str) -> Update | None:
+        """What the host should get. What the sandbox should get is noted."""
+        context, host, private = self._context, self._host[ref], self._private[ref]
+        if host.value == INVALID:
+            return None
+        area = split_area(ref)[0]
+        is_own = context.conditions.publishes and (area in context.areas or gitrefs.is_shared(ref))
+        if private.value == INVALID and not context.conditions.is_idle:
+            if self._journal["refs.damaged"].get(ref) is None:
+                # A program that is not git may be writing it in place.
+                self._journal.set("refs.damaged", ref, False)
+                context.changes.postpone(ref)
+                return None
+        is_damaged = private.value == INVALID or self._journal["refs.damaged"].get(ref)
+        is_flars = ref.startswith("refs/flar/") and host.value
+        if is_damaged or is_flars or not is_own:
+            self._take(ref, host)
+            return None
+        if ref == STASH:
+            return self._compare_stash(host, private)
+        base = self._base(ref)
+        direction = gitrefs.direction(base, host.value, private.value)
+        entries = (
+            self._new_entries(ref) if private.value and gitrefs.may_publish(ref, "0" * 40) else []
+        )
+        log = (host.log or b"") + b"".join(entries) if entries else None
+        if direction in ("outward", "conflict") and not gitrefs.may_publish(ref, private.value):
+            if direction == "outward" and private.value:
+                self._journal.set("lacking", ref, True)
+                self._agree(ref, host.value, private)
+                return None
+            direction = "inward"
+        if direction in ("outward", "conflict"):
+            return Update(ref, host.value, private.value, host.log, log)
+        if log and host.value:
+            return Update(ref, host.value, host.value, host.log, log)
+        if direction == "none" and host.value != private.value:
+            self._agree(ref, host.value, private)
+        else:
+            self._take(ref, host)
+        return None
+
+    def _compare_stash(self, host: _State, private: _State) -> Update | None:
+        base = [os.fsencode(line) for line in self._journal["stash"].get("entries", ())]
+        theirs, ours = (
+            log_lines(side.log or b"") if side.value else [] for side in (host, private)
+        )
+        is_damaged = private.value and not ours
+        merged = theirs if is_damaged else gitrefs.merge_stash(base, theirs, ours)
+        if [line.split()[1] for line in merged] == [line.split()[1] for line in theirs]:
+            self._take(STASH, host)
+            return None
+        top = merged[-1].split()[1].decode() if merged else None
+        return Update(STASH, host.value, top, host.log, b"".join(merged) or None)
+
+    def _new_entries(self, ref: str) -> list[bytes]:
+        """Logs only grow on the host, so that nothing inside can wipe its way back."""
+        log = self._private[ref].log or b""
+        length, checksum = self._journal["logs"].get(ref, (0, 0))
+        if length and zlib.crc32(log[:length]) == checksum and ref not in self._journal["sending"]:
+            return log_lines(log[length:])
+        known = gitrefs.log_for_sandbox(self._host[ref].log or b"")
+        if log == known:
+            return []
+        had = set(known.split(b"\n")) | set((self._host[ref].log or b"").split(b"\n"))
+        return [line for line in log_lines(log) if line[:-1] not in had]
+
+    def _publish(self, offers: dict[str, Update]) -> None:
+        context, journal = self._context, self._journal
+        verdicts = judge(context, self._claims(offers))
+        updates, conflicts = [], []
+        for ref, offer in offers.items():
+            if verdicts[ref] == "held":
+                context.changes.postpone(ref)
+                continue
+            if verdicts[ref] == "broken":
+                context.tell(f"{ref} was set to something that git rejects, and was put back.")
+                self._take(ref, self._host[ref])
+                continue
+            if verdicts.get(log_path(ref)) == "broken":
+                offer = offer._replace(new_log=None)
+            is_moved = ref != STASH and offer.new != offer.old
+            if is_moved and self._base(ref)[0] != offer.old:
+                conflicts.append(offer)
+            else:
+                updates.append(offer)
+                journal.set("sending", ref, ["host", offer.new])
+        if any(not each.new or each.ref == STASH for each in updates):
+            context.before_deleting()
+        context.require_intact()
+        journal.save()
+        outcome = self._host_store.update(updates)
+        for each in updates:
+            if each.ref in outcome.busy:
+                context.changes.postpone(each.ref, locked=outcome.busy[each.ref])
+            elif each.ref in outcome.blocked:
+                conflicts.append(each)
+            else:
+                self._note_sent(each)
+        for each in conflicts:
+            self._lose(each)
+
+    def _claims(self, offers: dict[str, Update]) -> dict[str, Claim]:
+        claims, known = {}, self._journal["refs.host"]
+
+        def resolved(value: str | None) -> str:
+            target = (value or "")[5:] if (value or "").startswith("ref: ") else ""
+            if target in offers:
+                value = offers[target].new
+            elif target:
+                value = known.get(target)
+            return value if value and not value.startswith("ref: ") else ""
+
+        head = known.get("HEAD", "")
+        head = known.get(head[5:], "") if head.startswith("ref: ") else head
+        for ref, offer in offers.items():
+            had = set(log_lines(offer.old_log or b"")) if ref == STASH else set()
+            tail = (offer.new_log or b"")[0 if ref == STASH else len(offer.old_log or b"") :]
+            logged = gitrefs.ids_in([line for line in log_lines(tail) if line not in had])
+            ids = {resolved(offer.new)} - {""} if offer.new != offer.old else set()
+            if ref == STASH:
+                ids |= logged
+            else:
+                claims[log_path(ref)] = Claim(frozenset(logged - ids), may_be_checked_out=False)
+            old = offer.old if offer.old and not offer.old.startswith("ref: ") else head
+            claims[ref] = Claim(frozenset(ids), gitrefs.is_checked_out_by_name(ref), old)
+        return claims
+
+    def _note_sent(self, update: Update) -> None:
+        """The host may have more than the sandbox sent: its own log entries, or stashes."""
+        ref = update.ref
+        self._agree(
+            ref, update.new if ref == STASH else self._private[ref].value, self._private[ref]
+        )
+        if update.new != self._private[ref].value:
+            self._journal.set("refs.host", ref, self._journal["refs.private"].get(ref))
+            log = update.old_log if update.new_log is None else update.new_log
+            self._take(ref, _State(update.new, log))
+        else:
+            self._context.changes.host.add(ref)
+
+    def _lose(self, offer: Update) -> None:
+        ref, context = offer.ref, self._context
+        if offer.new and gitrefs.is_worth_rescuing(ref, offer.new):
+            if not (name := rescue(context, self._host_store, ref, offer.new)):
+                context.changes.postpone(ref, locked=gitrefs.RESCUED)
+                return
+            context.tell(
+                f"{ref} changed both in the sandbox and on the host. The host's stays, and the "
+                f"sandbox's is kept as {name}."
+            )
+        elif split_area(ref)[1] not in gitrefs.ROOT_REFS - {"HEAD"}:
+            context.tell(f"{ref} changed both in the sandbox and on the host. The host's stays.")
+        self._take(ref, self._host[ref])
+
+    def _take(self, ref: str, host: _State) -> None:
+        private = self._private[ref]
+        log = None if host.log is None else gitrefs.log_for_sandbox(host.log)
+        log = None if log == private.log else log
+        if host.value == private.value and (log is None or not host.value):
+            self._agree(ref, host.value, private)
+        elif host.value or split_area(ref)[1] != "HEAD":
+            self._inward[ref] = Update(ref, private.value, host.value, private.log, log)
+
+    def _bring_in(self) -> None:
+        context, store, updates = self._context, self._private_store, list(self._inward.values())
+        if context.conditions.is_idle:
+            outcome = store.update_idle(updates)
+        elif updates:
+            for each in updates:
+                self._journal.set("sending", each.ref, ["private", each.new])
+            self._journal.save()
+            outcome = store.update(updates)
+        for each in updates:
+            if each.ref in outcome.busy or each.ref in outcome.blocked:
+                self._journal.set("sending", each.ref, None)
+                context.changes.postpone(each.ref)
+            else:
+                log = each.old_log if each.new_log is None else each.new_log
+                self._agree(each.ref, each.new, _State(each.new, log if each.new else None))
+
+    def _agree(self, ref: str, host: str | None, private: _State) -> None:
+        journal, log = self._journal, private.log
+        journal.set("refs.host", ref, host)
+        journal.set("refs.private", ref, private.value)
+        # A line that git is still writing counts as new next time.
+        log = log and log[: log.rfind(b"\n") + 1]
+        journal.set("logs", ref, [len(log), zlib.crc32(log)] if log else None)
+        for table in ("sending", "refs.damaged", *(["lacking"] if host == private.value else [])):
+            journal.set(table, ref, None)
+        if ref == STASH:
+            entries = log_lines(log or b"") if private.value else []
+            journal.set("stash", "entries", list(map(os.fsdecode, entries)) or None)

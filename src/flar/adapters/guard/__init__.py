@@ -1,1 +1,0 @@
-"""Keeping what the sandbox wrote from running on the host."""

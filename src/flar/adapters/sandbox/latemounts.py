@@ -1,0 +1,144 @@
+"""Mounts that a child of flar makes in a sandbox that stands, before the agent starts.
+
+A pin is a mount on a second, unreachable view of the folder. The kernel refuses to rename an entry
+that is a mount point anywhere in the namespace, but no path inside crosses this one. So files still
+move in and out of a pinned folder, which `git mv` needs.
+"""
+
+import ctypes
+import fcntl
+import os
+import struct
+from collections.abc import Sequence
+
+from flar.adapters.linux import libc
+from flar.adapters.linux.safefs import Tree
+from flar.domain.errors import SandboxError
+from flar.domain.mounts import Layout, Mount
+from flar.domain.paths import within
+
+_NS_GET_USERNS, _CLONE_NEWNS = 0xB701, 0x20000
+_SYS_OPEN_TREE, _SYS_MOVE_MOUNT, _SYS_MOUNT_SETATTR = 428, 429, 442
+_AT_EMPTY_PATH, _AT_RECURSIVE, _OPEN_TREE_CLONE = 0x1000, 0x8000, 1
+_BOTH_BY_DESCRIPTOR = 0x4 | 0x40
+_READ_ONLY, _NO_SUID_OR_DEVICES = 1, 2 | 4
+_MS_REMOUNT_BIND = 32 | 4096
+_WORK = "/dev/.flar"
+_BATCH = 200
+
+
+def mount_late(pid: int, layout: Layout, mounts: Sequence[Mount]) -> None:
+    reading, writing = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            _Mounter(pid).run(layout, mounts)
+            os._exit(0)
+        except OSError as error:
+            os.write(writing, os.fsencode(f"{error.filename or 'a folder'}: {error.strerror}"))
+        finally:
+            os._exit(1)
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        reason = os.fsdecode(pipe.read())
+    if os.waitpid(child, 0)[1]:
+        raise SandboxError(
+            f"cannot protect {reason or 'the project'}. If it has just changed, run flar again."
+        )
+
+
+class _Mounter:
+    def __init__(self, pid: int) -> None:
+        self._descriptors = os.open("/proc/self/fd", os.O_PATH)
+        self._inside = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
+        # bubblewrap may nest a second user namespace; the rights are in the one that owns this.
+        libc.call("setns", fcntl.ioctl(self._inside, _NS_GET_USERNS), 0)
+        # Sources can be taken only from a namespace that this process has rights over.
+        libc.call("unshare", _CLONE_NEWNS)
+        self._outside = os.open("/proc/self/ns/mnt", os.O_RDONLY)
+        self._host = Tree.at("/")
+        libc.call("setns", self._inside, 0)
+        self._root = Tree.at("/")
+
+    def run(self, layout: Layout, mounts: Sequence[Mount]) -> None:
+        self._root.make_folder(_WORK)
+        self._tmpfs(_WORK, 0)
+        self._root.make_folder(f"{_WORK}/empty")
+        self._root.touch(f"{_WORK}/blank")
+        pinned = self._pin(layout, [mount.dest for mount in mounts if mount.kind == "pin"])
+        others = [mount for mount in mounts if mount.kind != "pin"]
+        for start in range(0, len(others), _BATCH):
+            self._mount(others[start : start + _BATCH])
+        self._tmpfs(_WORK, _READ_ONLY)
+        for path, status in pinned.items():
+            if not ((now := self._root.stat(path)) and os.path.samestat(now, status)):
+                raise FileNotFoundError(0, "it was moved", path)
+
+    def _pin(self, layout: Layout, paths: list[str]) -> dict[str, os.stat_result]:
+        views, pinned = {}, {}
+        for number, top in enumerate({m.dest for path in paths if (m := layout.above(path))}):
+            views[top] = f"{_WORK}/{number}"
+            self._root.make_folder(views[top])
+            self._attach(_clone(self._root, top), views[top], 0)
+        # The deepest first, since a pin covers what is below it in that view.
+        for path in sorted(paths, reverse=True):
+            top = max((top for top in views if within(path, top)), key=len)
+            place = views[top] + path[len(top) :]
+            if (status := self._root.stat(place)) is None:
+                raise FileNotFoundError(0, "it is gone", path)
+            cover = "empty" if self._root.kind(place) == "dir" else "blank"
+            self._attach(_clone(self._root, f"{_WORK}/{cover}"), place, 0)
+            pinned[path] = status
+        return pinned
+
+    def _mount(self, mounts: list[Mount]) -> None:
+        libc.call("setns", self._outside, 0)
+        sources = {mount: _clone(self._host, mount.source) for mount in mounts if mount.source}
+        libc.call("setns", self._inside, 0)
+        for mount in mounts:
+            if mount.kind == "tmpfs":
+                self._tmpfs(mount.dest, 0)
+                continue
+            source = sources.get(mount) or _clone(self._root, f"{_WORK}/{mount.kind}")
+            flags = _NO_SUID_OR_DEVICES | (0 if mount.kind == "rw" else _READ_ONLY)
+            self._attach(source, mount.dest, flags)
+
+    def _attach(self, source: int, dest: str, flags: int) -> None:
+        handle = self._root.handle(dest)
+        try:
+            libc.call("syscall", _SYS_MOVE_MOUNT, source, b"", handle, b"", _BOTH_BY_DESCRIPTOR)
+            if flags:
+                self._restrict(source, flags)
+        except OSError as error:
+            error.filename = dest
+            raise
+        finally:
+            os.close(handle)
+            os.close(source)
+
+    def _restrict(self, mount: int, flags: int) -> None:
+        attributes = struct.pack("QQQQ", flags, 0, 0, 0)
+        size = ctypes.c_size_t(len(attributes))
+        try:
+            where = (mount, b"", _AT_EMPTY_PATH | _AT_RECURSIVE)
+            libc.call("syscall", _SYS_MOUNT_SETATTR, *where, attributes, size)
+        except OSError:
+            # Linux before 5.12. The flags that the host's mount has must be repeated.
+            inherited = os.fstatvfs(mount).f_flag & (os.ST_RDONLY | os.ST_NOEXEC)
+            os.fchdir(self._descriptors)
+            libc.call(
+                "mount", None, b"%d" % mount, None, _MS_REMOUNT_BIND | flags | inherited, None
+            )
+
+    def _tmpfs(self, dest: str, flags: int) -> None:
+        with self._root.sub(dest) as folder:
+            os.fchdir(folder.fd)
+        libc.call("mount", b"tmpfs", b".", b"tmpfs", flags | _NO_SUID_OR_DEVICES, b"mode=0755")
+
+
+def _clone(tree: Tree, path: str) -> int:
+    handle = tree.handle(path)
+    try:
+        flags = _OPEN_TREE_CLONE | _AT_EMPTY_PATH | _AT_RECURSIVE | os.O_CLOEXEC
+        return libc.call("syscall", _SYS_OPEN_TREE, handle, b"", flags)
+    finally:
+        os.close(handle)
