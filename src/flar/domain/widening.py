@@ -85,4 +85,4 @@ def _as_cover(mount: Mount) -> Mount:
         return mount
     if mount.kind == "tmpfs":
         return mount._replace(kind="empty")
-    return same("rw" if str(mount.kind) == "pin" else "ro", mount.dest, mount.why)
+    return same("rw" if mount.kind == "pin" else "ro", mount.dest, mount.why)
