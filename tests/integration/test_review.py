@@ -172,6 +172,12 @@ def test_a_script_that_a_hook_names(ignoring, command, exists):
     assert scene.inside("build/check").stdout == "evil\n"
 
 
+def test_a_script_that_the_users_own_settings_name(ignoring):
+    ignoring.write(".claude/settings.json", hook("$CLAUDE_PROJECT_DIR/build/check"))
+    assert "build/check" in ignoring.inside(put("build/check", "evil")).stderr
+    assert not (ignoring.project / "build/check").exists()
+
+
 def test_a_script_that_only_the_users_version_names(scene):
     scene.repository()
     scene.write(

@@ -204,6 +204,17 @@ def test_a_huge_file_survives_deletion_and_a_write_in_place_is_reported(scene):
     assert scene.inside("true").stderr == ""
 
 
+def test_a_huge_file_that_was_replaced_comes_and_goes_and_no_link_outlasts_a_quiet_run(scene):
+    scene.outside("for f in a quiet; do echo old > $f; truncate -s 2G $f; done")
+    done = scene.inside("echo new > b; truncate -s 3G b; mv b a")
+    assert "2.0 GiB of large files stay on the disk" in done.stderr
+    assert (scene.project / "quiet").stat().st_nlink == 1
+    done = undo(scene)
+    assert scene.outside("head -n1 a").stdout == "old\n"
+    undo(scene, "--run", undo_id(done))
+    assert scene.outside("head -n1 a").stdout == "new\n"
+
+
 def test_undo_previews_and_asks(scene):
     scene.inside("touch new")
     before = snapshot(scene.home)

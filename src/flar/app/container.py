@@ -27,6 +27,7 @@ from flar.adapters.host.caches import CachePlanner
 from flar.adapters.host.configs import JsonConfigs
 from flar.adapters.host.facts import current_host
 from flar.adapters.host.mounts import HostMounts
+from flar.adapters.host.packages import GatePackages
 from flar.adapters.host.toolchains import load_toolchains
 from flar.adapters.host.workspaces import HostWorkspaces
 from flar.adapters.linux.safefs import resolve_links
@@ -35,10 +36,11 @@ from flar.adapters.live.entry import EntryServer
 from flar.adapters.network.listeners import is_free
 from flar.adapters.network.services import ConnectionRecorder, PortsService, ProxyService
 from flar.adapters.parsing.validation import Validator
+from flar.adapters.review.outside_writes import OutsideWrites
+from flar.adapters.review.places import PlaceFinder
 from flar.adapters.review.protection import Protection
 from flar.adapters.review.review import Reviewer
-from flar.adapters.review.sights import Sights
-from flar.adapters.review.strays import Strays
+from flar.adapters.review.visibility import GitVisibility
 from flar.adapters.sandbox.bubblewrap import Bubblewrap, run_unsandboxed
 from flar.adapters.sandbox.live import LiveSandbox
 from flar.adapters.sandbox.overlays import OverlayService
@@ -115,10 +117,11 @@ class Container:
 
         surveys = Singleton(Surveys, stores)
         self.plain_gits = plain_gits = Singleton(PlainGits, host, gits)
-        sights = Singleton(Sights, host, plain_gits)
-        protection = Singleton(Protection, profiles, sights)
-        reviewer = Singleton(Reviewer, profiles, sights, git_finisher.provided.make_private)
-        strays = Singleton(Strays, host, stores)
+        visibility = Singleton(GitVisibility, host, plain_gits)
+        places = Singleton(PlaceFinder, host, profiles)
+        protection = Singleton(Protection, places, visibility)
+        reviewer = Singleton(Reviewer, places, visibility, git_finisher.provided.make_private)
+        outside_writes = Singleton(OutsideWrites, host, profiles, stores)
 
         # What a run is made of. Each list is in the order in which its members are called.
         planners = List(
@@ -130,13 +133,14 @@ class Container:
                 *(seeder, Object(self._shared), terminal),
             ),
             homes,
+            Singleton(GatePackages, surveys.provided.named),
             Singleton(
                 GitPlanner,
                 *(host, profiles, stores, gits),
                 *(surveys.provided.repositories, surveys.provided.hidden),
             ),
             Singleton(SnapshotPlanner, stores, surveys, protection, terminal.provided.say),
-            strays,
+            outside_writes,
         )
         ports, entry = Singleton(PortsService, connections), Singleton(EntryServer)
         services = List(
@@ -147,7 +151,7 @@ class Container:
             Singleton(ControlService, List()),
             Singleton(KeyringService),
             Singleton(HomeSync, homes.provided.home_of),
-            strays,
+            outside_writes,
             Singleton(ConnectionRecorder, connections, logs.provided.save),
         )
         watchers = List(

@@ -11,7 +11,7 @@ def candidates(changes: Changes) -> Iterator[Change]:
         return
     present = {_key(after.digest) for _, _, after in changes if after and after.is_copied}
     moved = {
-        after.inode for _, before, after in changes if after and not before and after.is_linked
+        after.inode for _, before, after in changes if after and not before and not after.is_copied
     }
     for change in changes:
         before = change.before

@@ -73,6 +73,9 @@ class Entry(NamedTuple):
     def is_linked(self) -> bool:
         return self.digest.startswith(LINKED)
 
+    def as_linked(self) -> "Entry":
+        return self._replace(digest=LINKED + self.inode.to_bytes(8, "little"))
+
     @property
     def stamp(self) -> bytes:
         return STAMP.pack(*self[:5])
@@ -190,5 +193,5 @@ def largest_to_copy(sizes: list[int], room: int) -> int:
     for size in sorted(sizes):
         room -= size
         if room < 0:
-            return min(size, MAX_FILE)
+            return min(size - 1, MAX_FILE)
     return MAX_FILE

@@ -9,19 +9,19 @@ from flar.domain.policy import CHOICES
 from flar.domain.run import Run
 
 
-class Reach(NamedTuple):
+class Privileges(NamedTuple):
     """What a run holds. A file that it wrote must not get to run with more."""
 
     agent: str
     granted: frozenset[str]
     withheld: frozenset[str]
 
-    def covers(self, other: "Reach") -> bool:
+    def covers(self, other: "Privileges") -> bool:
         is_no_wider = other.granted <= self.granted and other.withheld >= self.withheld
         return other.agent == self.agent and is_no_wider
 
 
-def reach_of(run: Run) -> Reach:
+def privileges_of(run: Run) -> Privileges:
     granted, withheld = set[str](), set[str]()
     for key, value in run.policy.explicit.items():
         if key in CHOICES:
@@ -34,7 +34,7 @@ def reach_of(run: Run) -> Reach:
                 (withheld if restricts else granted).add(f"{key} {name}")
         elif value is True and key != "ask":
             granted.add(key)
-    return Reach(run.agent, frozenset(granted), frozenset(withheld))
+    return Privileges(run.agent, frozenset(granted), frozenset(withheld))
 
 
 def placeholder(path: str) -> bytes:

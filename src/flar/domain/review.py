@@ -11,7 +11,7 @@ from flar.domain.paths import within
 Role = Literal["settings", "instructions", "script", "mentioned", "named"]
 """`script` is named by settings, and `mentioned` by instructions. `named` files are run only once
 their program has asked, or that program rewrites them all day, so flar only names them."""
-Sight = Literal["shown", "ignored", "no repository"]
+Visibility = Literal["shown", "ignored", "no repository"]
 Origin = Literal["old", "submodule", "new"]
 """Of a checkout. `new` is one that did not exist at launch."""
 Action = Literal["name", "make private", "set aside"]
@@ -145,7 +145,9 @@ def scripts_named(settings: Any) -> list[str]:
                 is_run = re.fullmatch(_INTERPRETER, before.rpartition("/")[2]) or word.endswith(
                     _SCRIPT
                 )
-                if (is_run or (not before and "/" in word)) and not re.search(r"[\0$~<>]", word):
+                if (is_run or (not before and "/" in word)) and not re.search(
+                    r"[\0$~<>\ud800-\udfff]", word
+                ):
                     found.append(word.removeprefix("file://"))
     return list(dict.fromkeys(found))
 
@@ -172,24 +174,26 @@ def files_mentioned(instructions: str) -> list[str]:
     return list(dict.fromkeys(each for word in found for each in (word, word.rstrip(".,;:)"))))
 
 
-def is_private(role: Role, sight: Sight) -> bool:
+def is_private(role: Role, visibility: Visibility) -> bool:
     """Whether a run's version of such a file is kept from the host.
 
     Without a repository an AGENTS.md is ordinary work, and it runs nothing by itself.
     """
     if role == "instructions":
-        return sight == "ignored"
-    return role in ("settings", "script") and sight != "shown"
+        return visibility == "ignored"
+    return role in ("settings", "script") and visibility != "shown"
 
 
-def judge(place: Place, changed: Container[str], sights: Mapping[str, Sight]) -> dict[str, Action]:
+def judge(
+    place: Place, changed: Container[str], visibility: Mapping[str, Visibility]
+) -> dict[str, Action]:
     """What to do with each changed path on the way to a place."""
     touched = [path for path in place.involved if path in changed]
     if place.real is None and place.role != "named":
         return dict.fromkeys(touched[:1], "set aside")
     actions: dict[str, Action] = {}
     for path in touched if place.role != "mentioned" else ():
-        if not is_private(place.role, sights.get(path, "shown")):
+        if not is_private(place.role, visibility.get(path, "shown")):
             actions[path] = "name"
         else:
             actions[path] = "set aside" if path in place.links else "make private"

@@ -17,6 +17,8 @@ class Files(Protocol):
     def look(self, path: str, with_digest: bool) -> Entry | None: ...
     def count(self, folder: str) -> int: ...
     def can_restore(self, entry: Entry) -> bool: ...
+    def can_link(self) -> bool:
+        """Whether a file without a copy can be kept by a hard link."""
 
 
 class GitState(NamedTuple):
@@ -89,8 +91,7 @@ def plan_files(changed: ChangeSet, now: Files, interrupted: Collection[str] = ()
         if verdict == "undo" and goes and not is_moved and now.count(path) > emptied[path]:
             verdict = "changed since"
         if verdict == "undo":
-            digest = change.after.digest if change.after else NO_CONTENT
-            steps.append(Change(path, current and current._replace(digest=digest), target))
+            steps.append(Change(path, _as_recorded(current, change), target))
             emptied[path.rpartition("/")[0]] += target is None
             removed_units.update({path} & changed.units.keys())
         elif verdict != "done":
@@ -120,6 +121,15 @@ def _target(change: Change) -> Entry | None:
     return change.before if change.area != "rebuildable" or is_mode_change else None
 
 
+def _as_recorded(current: Entry | None, change: Change) -> Entry | None:
+    """What is there now, with what an undo of the undo will restore it from."""
+    if current is None or change.after is None or not current.has_content:
+        return current
+    if change.after.is_copied or change.area == "rebuildable":
+        return current._replace(digest=change.after.digest)
+    return current.as_linked()
+
+
 def _verdict(
     change: Change,
     target: Entry | None,
@@ -129,7 +139,7 @@ def _verdict(
     now: Files,
 ) -> Literal["undo", "done"] | Reason:
     after = change.after
-    if target and after and target.is_linked and target.digest == after.digest:
+    if target and after and target.is_linked and target.inode == after.inode:
         # It was written in place, and the hard link with it.
         return "no copy"
     is_replaced = bool(target and current and is_moved and target.inode != current.inode)
@@ -148,8 +158,11 @@ def _verdict(
     if current and after and after.area in ("host git", "unread"):
         return "no copy"
     # Otherwise the undo could not be undone.
-    is_kept = not (current and after) or change.area == "rebuildable" or after.is_folder
-    return "undo" if is_kept or (after and now.can_restore(after)) else "no copy"
+    if current and after and after.has_content and change.area != "rebuildable":
+        return (
+            "undo" if (now.can_restore(after) if after.is_copied else now.can_link()) else "no copy"
+        )
+    return "undo"
 
 
 def _matches(current: Entry | None, entry: Entry | None) -> bool:

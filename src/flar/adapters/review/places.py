@@ -2,25 +2,29 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from flar.adapters.linux.safefs import ABSENT, ROOT, resolve_links
 from flar.adapters.parsing import formats
 from flar.adapters.snapshots import records
-from flar.adapters.snapshots.walk import open_file
+from flar.adapters.snapshots.walk import entry_of, open_file
 from flar.domain import review
-from flar.domain.agent import Profile
 from flar.domain.manifest import Entry, Manifest, in_dependencies
+from flar.domain.ports import Profiles
 from flar.domain.review import Place, Places, Role
+from flar.domain.workspace import Host
 
 T = TypeVar("T")
 
 MAX_SETTINGS = 4 << 20
 _MAX_NAMED = 1000
+_MAX_WITH_COMMENTS = 64 << 10
+_WITH_HOOKS = ("settings.json", "hooks.json")
 
 
-class Memo:
+class AnswerCache:
     """Answers that cost a parser or a git process, kept for as long as their inputs stay."""
 
     def __init__(self, path: str) -> None:
@@ -39,37 +43,52 @@ class Memo:
             records.save(self._path, self._used)
 
 
-def patterns(profiles: Mapping[str, Profile]) -> dict[str, Role]:
-    found = dict(review.EDITORS)
-    for profile in profiles.values():
-        found |= {pattern: review.role_of(pattern) for pattern in profile.project_files}
-    return found
+class PlaceFinder:
+    def __init__(self, host: Host, profiles: Profiles) -> None:
+        self._host, self._profiles = host, profiles
 
+    def find(
+        self, root: str, listing: Manifest, answers: AnswerCache, with_mentions: bool
+    ) -> Iterator[Place]:
+        places = Places(root, listing, resolve_links)
+        patterns = dict(review.EDITORS)
+        for profile in self._profiles.all.values():
+            patterns |= {pattern: review.role_of(pattern) for pattern in profile.project_files}
+        pending = list(places.matching(patterns))
 
-def find_places(
-    root: str, listing: Manifest, wanted: Mapping[str, Role], memo: Memo, with_mentions: bool
-) -> Iterator[Place]:
-    places = Places(root, listing, resolve_links)
-    read: set[str] = set()
-    pending = list(places.matching(wanted))
-    for place in pending:
-        yield place
-        real = place.real or ""
-        is_text = with_mentions and place.role in ("instructions", "mentioned") and real not in read
-        entry = listing.entry(real) if place.role == "settings" or is_text else None
-        if not entry or entry.kind != "file" or entry.size > MAX_SETTINGS:
-            continue
-        if is_text:
-            read.add(real)
-            text = os.fsdecode(read_file(f"{root}/{real}") or b"")
-            start, names = posixpath.dirname(place.name), review.files_mentioned(text)
-        else:
-            start, names = place.base, _scripts(root, place, entry, memo)
-        for name in names[:_MAX_NAMED]:
-            path = review.relative(posixpath.normpath(posixpath.join(root, start, name)), root)
-            if path and max(map(len, os.fsencode(path).split(b"/"))) < 256:
-                named = places.at("", path, "mentioned" if is_text else "script")
-                pending.append(_unless_rebuildable(named._replace(base=place.base), listing))
+        def add(names: list[str], start: str, base: str, role: Role) -> None:
+            for name in names[:_MAX_NAMED]:
+                path = review.relative(posixpath.normpath(posixpath.join(root, start, name)), root)
+                if path and max(map(len, os.fsencode(path).split(b"/"))) < 256:
+                    named = places.at("", path, role)._replace(base=base)
+                    pending.append(_unless_rebuildable(named, listing))
+
+        for path, entry in self._users_settings():
+            add(_scripts(path, path, entry, answers), "", "", "script")
+        read: set[str] = set()
+        for place in pending:
+            yield place
+            is_text = with_mentions and place.role in ("instructions", "mentioned")
+            found = listing.entry(place.real or "") if place.role == "settings" or is_text else None
+            if not found or found.kind != "file":
+                continue
+            path = f"{root}/{place.real}"
+            if not is_text:
+                add(_scripts(place.name, path, found, answers), place.base, place.base, "script")
+            elif path not in read:
+                read.add(path)
+                names = review.files_mentioned(os.fsdecode(read_file(path) or b""))
+                add(names, posixpath.dirname(place.name), place.base, "mentioned")
+
+    def _users_settings(self) -> Iterator[tuple[str, Entry]]:
+        """A hook in these can name a script in whichever project is open."""
+        for profile in self._profiles.all.values():
+            home = profile.home_on(self._host)
+            for name in _WITH_HOOKS:
+                # The agent cannot read one either that is missing or closed.
+                with suppress(*ABSENT, PermissionError):
+                    found = os.stat(f"{home}/{name}")
+                    yield os.path.realpath(f"{home}/{name}"), entry_of(found)
 
 
 def read_file(path: str) -> bytes | None:
@@ -86,16 +105,19 @@ def read_file(path: str) -> bytes | None:
         return None
 
 
-def _scripts(root: str, place: Place, entry: Entry, memo: Memo) -> list[str]:
+def _scripts(name: str, path: str, entry: Entry, answers: AnswerCache) -> list[str]:
     def parse() -> list[str]:
-        content = read_file(f"{root}/{place.real}")
-        for format in ("toml",) if place.name.endswith(".toml") else ("json", "jsonc"):
+        content = read_file(path) or b""
+        # The parser for JSON with comments is slow.
+        may_have_comments = b"command" in content and len(content) < _MAX_WITH_COMMENTS
+        as_json = ("json", "jsonc") if may_have_comments else ("json",)
+        for format in ("toml",) if name.endswith(".toml") else as_json:
             if (document := formats.parse_untrusted(content, format)) is not None:
                 return review.scripts_named(document)
         return []
 
-    is_document = place.name.endswith((".json", ".jsonc", ".toml"))
-    return memo.get((place.name, entry.stamp), parse) if is_document else []
+    is_document = name.endswith((".json", ".jsonc", ".toml"))
+    return answers.get((name, entry.stamp), parse) if is_document else []
 
 
 def _unless_rebuildable(place: Place, listing: Manifest) -> Place:

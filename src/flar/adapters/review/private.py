@@ -1,6 +1,7 @@
 """The project's private files: what runs wrote where the host would obey it unseen.
 
-Each `Reach` has a folder, with its versions in `files` and the user's from that time in `bases`.
+Each set of privileges has a folder. Its versions are in `files`, and the user's from that time in
+`bases`.
 """
 
 import hashlib
@@ -14,18 +15,21 @@ from flar.adapters.snapshots import records
 from flar.adapters.snapshots.store import Mounted, SnapshotStore
 from flar.domain import private_files
 from flar.domain.manifest import MAX_DEPTH
-from flar.domain.private_files import Reach
+from flar.domain.private_files import Privileges
 from flar.domain.run import Run
 
 
 class PrivateFiles:
-    def __init__(self, store: SnapshotStore, run: Run) -> None:
+    def __init__(self, store: SnapshotStore, run: Run, described: bytes = b"") -> None:
+        """`described` is from the launch: a file must not gain by a later `flar allow`."""
         self._top, self._run, self._root = store.private, run, run.workspace.root
         self._registry = f"{store.folder}/placeholders"
-        self._reach = private_files.reach_of(run)
-        self._described = json.dumps([run.agent, *map(sorted, self._reach[1:])]).encode()
+        self._privileges = private_files.privileges_of(run)
+        self.described = (
+            described or json.dumps([run.agent, *map(sorted, self._privileges[1:])]).encode()
+        )
         owner = "gate" if run.kind == "gate" else run.agent or "exec"
-        self.name = f"{owner}-{hashlib.sha256(self._described).hexdigest()[:8]}"
+        self.name = f"{owner}-{hashlib.sha256(self.described).hexdigest()[:8]}"
         self.files = f"{self._top}/{self.name}/files"
         self.aside = f"{self._top}/set-aside/{run.id}"
 
@@ -34,10 +38,10 @@ class PrivateFiles:
         agent has only versions from runs that held less.
         """
         found, withheld = [], set()
-        for folder, reach in self._reaches():
+        for folder, writer in self._writers():
             for path, kind in ROOT.walk(f"{folder}/files", MAX_DEPTH + 1):
                 status, name = ROOT.stat(path), path[len(f"{folder}/files/") :]
-                if kind == "file" and status and reach.covers(self._reach):
+                if kind == "file" and status and writer.covers(self._privileges):
                     found.append((status.st_mtime_ns, name, folder))
                 elif kind == "file":
                     withheld.add(name)
@@ -46,8 +50,8 @@ class PrivateFiles:
 
     def keep(self, path: str, content: bytes, mode: int, users: bytes | None) -> None:
         folder = f"{self._top}/{self.name}"
-        if not ROOT.stat(f"{folder}/reach.json"):
-            ROOT.write(f"{folder}/reach.json", self._described)
+        if not ROOT.stat(f"{folder}/privileges.json"):
+            ROOT.write(f"{folder}/privileges.json", self.described)
         ROOT.clear(f"{folder}/bases/{path}", "file")
         if users is None:
             ROOT.unlink(f"{folder}/bases/{path}")
@@ -87,14 +91,14 @@ class PrivateFiles:
                 ROOT.remove(f"{self._root}/{path}")
         ROOT.unlink(self._registry)
 
-    def _reaches(self) -> Iterator[tuple[str, Reach]]:
+    def _writers(self) -> Iterator[tuple[str, Privileges]]:
         for name, _ in ROOT.entries(self._top) if self._run.kind != "gate" else ():
-            described = read_file(f"{self._top}/{name}/reach.json") or b""
-            # A version whose reach is unknown applies to no run.
+            described = read_file(f"{self._top}/{name}/privileges.json") or b""
+            # A version whose writer is unknown applies to no run.
             with suppress(ValueError):
                 agent, granted, withheld = json.loads(described)
-                if agent == self._reach.agent:
+                if agent == self._privileges.agent:
                     yield (
                         f"{self._top}/{name}",
-                        Reach(agent, frozenset(granted), frozenset(withheld)),
+                        Privileges(agent, frozenset(granted), frozenset(withheld)),
                     )

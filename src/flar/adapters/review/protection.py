@@ -5,17 +5,15 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from flar.adapters.linux.safefs import ROOT, resolve_links
-from flar.adapters.review import places
-from flar.adapters.review.places import MAX_SETTINGS, Memo, read_file
+from flar.adapters.review.places import MAX_SETTINGS, AnswerCache, PlaceFinder, read_file
 from flar.adapters.review.private import PrivateFiles
-from flar.adapters.review.sights import Sights
+from flar.adapters.review.visibility import GitVisibility
 from flar.adapters.snapshots.records import DamagedRecordError
 from flar.adapters.snapshots.store import Mounted, SnapshotStore
 from flar.adapters.snapshots.walk import Identity, Walked, identity_of, open_file
 from flar.domain import private_files, review, summaries
 from flar.domain.manifest import Entry, Manifest
 from flar.domain.paths import within, within_any
-from flar.domain.ports import Profiles
 from flar.domain.run import Run
 
 MAX_MOUNTS = 1000
@@ -26,23 +24,22 @@ class Protected(NamedTuple):
     mounted: dict[str, Mounted]
     inherited: dict[str, Entry | None]
     notices: list[str]
-    memo: Memo
+    answers: AnswerCache
 
 
 class Protection:
-    def __init__(self, profiles: Profiles, sights: Sights) -> None:
-        self._profiles, self._sights = profiles, sights
+    def __init__(self, finder: PlaceFinder, visibility: GitVisibility) -> None:
+        self._finder, self._visibility = finder, visibility
 
     def plan(
         self, run: Run, store: SnapshotStore, walked: Walked, hidden: Sequence[str]
     ) -> Protected:
         root, listing, private = run.workspace.root, walked.manifest, PrivateFiles(store, run)
-        memo = Memo(f"{store.folder}/memo")
+        answers = AnswerCache(f"{store.folder}/answers")
         versions, withheld = private.versions()
-        wanted = places.patterns(self._profiles.all)
         found = {
             place.real: place
-            for place in places.find_places(root, listing, wanted, memo, with_mentions=False)
+            for place in self._finder.find(root, listing, answers, with_mentions=False)
             if place.real and place.role != "named" and _is_small_file(listing.entry(place.real))
         }
         bases = {path: place.base for path, place in found.items()}
@@ -51,13 +48,15 @@ class Protection:
         bases = {
             path: base for path, base in bases.items() if not within_any(f"{root}/{path}", closed)
         }
-        sights = self._sights.of(run.workspace, bases, walked.repositories, memo=memo)
+        visibility = self._visibility.of(run.workspace, bases, walked.repositories, answers=answers)
         paths = [
             path
             for path in sorted(
                 bases, key=lambda path: (path not in versions, path.count("/"), path)
             )
-            if review.is_private(found[path].role if path in found else "settings", sights[path])
+            if review.is_private(
+                found[path].role if path in found else "settings", visibility[path]
+            )
         ]
         inherited = _inherited(store, run, listing, paths) | dict.fromkeys(private.placeholders())
         mounted, notices = {}, summaries.withheld(withheld)
@@ -78,7 +77,7 @@ class Protection:
                 given = private_files.placeholder(path) if given is None else given
                 identity = None if run.policy.userns else identity_if_alone(f"{root}/{path}")
                 mounted[path] = Mounted(f"{run.folder}/settings/{number}", given, users, identity)
-        return Protected(mounted, inherited, notices, memo)
+        return Protected(mounted, inherited, notices, answers)
 
 
 def opened(run: Run) -> list[str]:

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from functools import cache
 
 from flar.adapters.linux.safefs import ROOT
-from flar.adapters.review import places
-from flar.adapters.review.places import Memo, read_file
+from flar.adapters.review.places import AnswerCache, PlaceFinder, read_file
 from flar.adapters.review.private import PrivateFiles
 from flar.adapters.review.protection import identity_if_alone, opened
-from flar.adapters.review.sights import Sights
+from flar.adapters.review.visibility import GitVisibility
 from flar.adapters.snapshots.capture import DISK_FULL
 from flar.adapters.snapshots.restoring import RestorableTree
 from flar.adapters.snapshots.store import Launch, SnapshotStore
@@ -19,7 +18,6 @@ from flar.domain.changes import is_same
 from flar.domain.errors import FlarError
 from flar.domain.manifest import Manifest, join
 from flar.domain.paths import within_any
-from flar.domain.ports import Profiles
 from flar.domain.review import Action
 from flar.domain.run import Finding, Report, Run
 
@@ -30,8 +28,10 @@ _MAX_ROUNDS = 50
 
 
 class Reviewer:
-    def __init__(self, profiles: Profiles, sights: Sights, make_private: MakePrivate) -> None:
-        self._profiles, self._sights, self._make_private = profiles, sights, make_private
+    def __init__(
+        self, finder: PlaceFinder, visibility: GitVisibility, make_private: MakePrivate
+    ) -> None:
+        self._finder, self._visibility, self._make_private = finder, visibility, make_private
 
     def review(
         self, run: Run, store: SnapshotStore, launch: Launch, before: Manifest, report: Report
@@ -65,9 +65,9 @@ class Reviewer:
         files: "_Files",
     ) -> dict[str, Action]:
         root, listing, exempt = run.workspace.root, walked.manifest, opened(run)
-        wanted, memo = places.patterns(self._profiles.all), Memo(f"{store.folder}/memo")
+        answers = AnswerCache(f"{store.folder}/answers")
         has_changed = cache(lambda path: files.has_changed(path, listing))
-        found = list(places.find_places(root, listing, wanted, memo, with_mentions=True))
+        found = list(self._finder.find(root, listing, answers, with_mentions=True))
         bases = {
             path: place.base
             for place in found
@@ -75,13 +75,15 @@ class Reviewer:
             if has_changed(path) and not within_any(f"{root}/{path}", exempt)
         }
         new = set(walked.repositories) - set(launch.repositories)
-        sights = self._sights.of(run.workspace, bases, launch.repositories, new, before.folders)
-        return review.strongest(review.judge(place, bases, sights) for place in found)
+        visibility = self._visibility.of(
+            run.workspace, bases, launch.repositories, new, before.folders
+        )
+        return review.strongest(review.judge(place, bases, visibility) for place in found)
 
 
 def save_copies(run: Run, store: SnapshotStore, launch: Launch, report: Report) -> None:
     """Keeps what the run wrote into the copies that were mounted for it."""
-    private, kept = PrivateFiles(store, run), []
+    private, kept = PrivateFiles(store, run, launch.privileges), []
     for path, mounted in launch.mounted.items():
         content, found = read_file(mounted.source), ROOT.stat(mounted.source)
         if found and content is None:
@@ -115,12 +117,12 @@ class _Files:
 
     def __init__(self, run: Run, store: SnapshotStore, launch: Launch, before: Manifest) -> None:
         self._root, self._launch, self._before = run.workspace.root, launch, before
-        self._contents, self._private = store.contents, PrivateFiles(store, run)
+        self._contents, self._private = store.contents, PrivateFiles(store, run, launch.privileges)
         self._tree = RestorableTree(self._root, store.contents)
         self._placeholders = set(self._private.placeholders())
         # With another agent live, either could have written a file.
-        reaches = {launch.reach, *store.overlapping(run.id).values()}
-        self._is_author = len(reaches) == 1 and run.kind != "gate"
+        writers = {launch.writer, *store.overlapping(run.id).values()}
+        self._is_author = len(writers) == 1 and run.kind != "gate"
         self._done: dict[str, list[str]] = defaultdict(list)
 
     def has_changed(self, path: str, listing: Manifest) -> bool:

@@ -28,12 +28,12 @@ def capture(
     listed: Manifest,
     previous: Manifest,
     contents: Contents,
-    announce: Callable[[int], None] = lambda size: None,
+    at_launch: Callable[[int], None] | None = None,
 ) -> Manifest:
     """Within `contents.writing()`. Returns `previous` itself if that still says it all.
 
-    It takes at most half of the free space, smallest files first. `announce` is told how many
-    bytes are about to be read.
+    It takes at most half of the free space, smallest files first. `at_launch` is told how many
+    bytes are about to be read. With it, the files that are left out get a hard link.
     """
     now = listed._replace(taken=time.time_ns(), booted=booted())
     trusted = previous.trusted_until(now.booted)
@@ -67,9 +67,10 @@ def capture(
     if sum(sizes) + sum(each.size for each in previous.folders.values()) > manifest.MAX_SNAPSHOT:
         every_size = list(_sizes(folders.values()))
         largest = min(largest, manifest.largest_to_copy(every_size, manifest.MAX_SNAPSHOT))
-    announce(min(sum(size for size in sizes if size <= largest), room))
+    if at_launch:
+        at_launch(min(sum(size for size in sizes if size <= largest), room))
     for limit in (room, 0):
-        copier = _Copier(contents, largest, limit)
+        copier = _Copier(contents, largest, limit, may_link=at_launch is not None)
         try:
             for path in pending:
                 folders[path] = copier.folder(
@@ -126,8 +127,9 @@ def _with_known_digests(
 
 
 class _Copier:
-    def __init__(self, contents: Contents, largest: int, room: int) -> None:
+    def __init__(self, contents: Contents, largest: int, room: int, may_link: bool) -> None:
         self._contents, self._largest, self._room = contents, largest, room
+        self._may_link = may_link
 
     def folder(self, path: str, folder: Folder, entries: Iterable[tuple[str, Entry]]) -> Folder:
         parent, _, name = path.rstrip("/").rpartition("/")
@@ -188,11 +190,10 @@ class _Copier:
             os.close(fd)
 
     def _link(self, folder: int, name: str, entry: Entry) -> Entry:
-        marker = self._contents.link(folder, name, entry.inode)
-        if marker is None:
+        if not (self._may_link and self._contents.links.make(folder, name, entry.inode)):
             return entry
         # The new link has changed the ctime.
-        return entry_of(os.lstat(name, dir_fd=folder))._replace(digest=marker)
+        return entry_of(os.lstat(name, dir_fd=folder)).as_linked()
 
 
 def _chunks(fd: int, size: int) -> Iterator[bytes]:

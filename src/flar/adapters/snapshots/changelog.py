@@ -66,11 +66,9 @@ class StoredChangeLog:
         return [Commit(*line.split(" ", 1)) for line in lines]
 
     def size(self, workspace: Workspace) -> tuple[int, str]:
-        """A hard link counts once the project's own name for the file is gone."""
-        folder = self._store(workspace).folder
-        links = (ROOT.stat(f"{folder}/links/{name}") for name, _ in ROOT.entries(f"{folder}/links"))
-        shared = sum(each.st_blocks * 512 for each in links if each and each.st_nlink > 1)
-        return ROOT.disk_usage(folder) - shared, folder
+        store = self._store(workspace)
+        own = ROOT.disk_usage(store.folder) - ROOT.disk_usage(f"{store.folder}/links")
+        return own + store.contents.links.size(), store.folder
 
     def _say(self, finding: Finding) -> None:
         self._terminal.say(finding.text)

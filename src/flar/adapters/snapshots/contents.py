@@ -4,7 +4,6 @@ Contents are appended to pack files, since creating a file for each would take m
 snapshot's time. A pack counts only once its index has been written.
 """
 
-import errno
 import fcntl
 import hashlib
 import os
@@ -12,9 +11,10 @@ import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from flar.adapters.linux.safefs import ROOT, Tree
+from flar.adapters.linux.safefs import ROOT
+from flar.adapters.snapshots.links import HardLinks
 from flar.domain.errors import FlarError
-from flar.domain.manifest import DIGEST_SIZE, LINKED, Entry
+from flar.domain.manifest import DIGEST_SIZE
 
 CHUNK = 1 << 20
 _PACK_SIZE = 64 << 20
@@ -23,7 +23,6 @@ _WASTE = 0.2
 """The share of a pack that must be unused before it is written anew."""
 _LOCATION = struct.Struct("<32sQQQ")
 """Digest, pack, offset, size."""
-_NO_HARD_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP, errno.ENOSPC)
 
 
 class MissingContentError(FlarError):
@@ -50,7 +49,7 @@ class DigestTable:
 class Contents:
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self._packs, self._links = f"{folder}/packs", f"{folder}/links"
+        self._packs, self.links = f"{folder}/packs", HardLinks(folder)
         self._table: DigestTable | None = None
         self._pack, self._fd, self._written, self._added = 0, -1, 0, bytearray()
 
@@ -72,7 +71,7 @@ class Contents:
         return found.f_bavail * found.f_frsize
 
     def size(self) -> int:
-        return ROOT.disk_usage(self._packs)
+        return ROOT.disk_usage(self._packs) + self.links.size()
 
     # Reading
 
@@ -95,13 +94,6 @@ class Contents:
 
     def read(self, digest: bytes) -> bytes:
         return b"".join(self.chunks(digest))
-
-    def link_of(self, entry: Entry) -> str | None:
-        """The hard link to a file, unless it has been written since."""
-        path = f"{self._links}/{entry.inode}"
-        found = ROOT.stat(path)
-        is_intact = found and (found.st_size, found.st_mtime_ns) == (entry.size, entry.mtime)
-        return path if is_intact else None
 
     def _open(self, digest: bytes) -> tuple[int, int, int]:
         # A reader holds no lock, so the pack may have been written anew under another name.
@@ -161,13 +153,6 @@ class Contents:
                 self._written = start
         return check.digest()
 
-    def link(self, folder: int, name: str, inode: int) -> bytes | None:
-        """A hard link survives a deletion or a replacement, but not a write. None if it fails."""
-        with ROOT.sub(self._links, create=True) as links:
-            if not _link(folder, name, links, inode):
-                return None
-        return LINKED + inode.to_bytes(8, "little")
-
     def commit(self) -> None:
         if self._added:
             ROOT.write(self._path(self._pack, "index"), bytes(self._added))
@@ -208,9 +193,7 @@ class Contents:
         for digest in digests:
             if not needed.find(digest):
                 needed.add(digest)
-        for name, _ in ROOT.entries(self._links):
-            if not needed.find(LINKED + int(name).to_bytes(8, "little")):
-                ROOT.unlink(f"{self._links}/{name}")
+        self.links.keep_only(lambda marker: needed.find(marker) is not None)
         replaced: list[int] = []
         for pack, records in self._indexes():
             live = [_LOCATION.unpack(each) for each in records if needed.find(each[:DIGEST_SIZE])]
@@ -255,16 +238,3 @@ class Contents:
 def _is_within(record: bytes, pack: int, found: os.stat_result | None) -> bool:
     _, owner, offset, size = _LOCATION.unpack(record)
     return found is not None and owner == pack and offset + size <= found.st_size
-
-
-def _link(folder: int, name: str, links: Tree, inode: int) -> bool:
-    try:
-        os.link(name, str(inode), src_dir_fd=folder, dst_dir_fd=links.fd, follow_symlinks=False)
-    except FileExistsError:
-        pass
-    except OSError as error:
-        if error.errno not in _NO_HARD_LINK:
-            raise
-        return False
-    found = os.lstat(name, dir_fd=folder)
-    return os.path.samestat(os.lstat(str(inode), dir_fd=links.fd), found)

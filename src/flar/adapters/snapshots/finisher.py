@@ -40,6 +40,8 @@ class SnapshotFinisher:
                 has_stored = self._record(run, store, launch, before, report)
             del before
             store.close(run.id)
+            if not store.open_runs():
+                store.contents.links.release()
             prune_if_due(store, lambda: self._runs.all(run.workspace), has_stored)
 
     def _record(
@@ -50,6 +52,9 @@ class SnapshotFinisher:
         save_copies(run, store, launch, report)
         changed, after = differences(run, store, self._gits, launch, before, walked, report)
         if not changed.is_empty:
+            for _, was, now in changed.files:
+                if was and was.is_linked and not (now and now.inode == was.inode):
+                    store.contents.links.keep(was)
             save_changes(run, changed)
             for text in self._warnings(run, store, launch, before, changed):
                 report(Finding(text))
@@ -68,9 +73,17 @@ class SnapshotFinisher:
 
         root = run.workspace.root
         links, programs, unread, unsaved = [], [], [], []
+        held = 0
         for path, was, now in changed.files:
             if was and was.kind == "file" and was.area == "work" and not was.is_copied:
-                unsaved += [] if was.is_linked and store.contents.link_of(was) else [path]
+                if (
+                    was.is_linked
+                    and not (now and now.inode == was.inode)
+                    and store.contents.links.find(was)
+                ):
+                    held += was.size
+                else:
+                    unsaved.append(path)
             if now is None:
                 continue
             if now.area == "unread":
@@ -93,6 +106,11 @@ class SnapshotFinisher:
             yield (
                 f"deleted or overwrote what git cannot bring back: {summaries.names(lost)}. "
                 f"`flar undo --run {run.id}` can."
+            )
+        if held:
+            yield (
+                f"{summaries.size(held)} of large files stay on the disk for `flar undo`, "
+                "until the run is pruned or you run `flar forget`."
             )
         if unsaved:
             yield f"changed or deleted what the snapshot has no copy of: {summaries.names(unsaved)}"

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
@@ -115,8 +116,9 @@ def missing(git: PlainGit, ids: Sequence[str]) -> set[str]:
 
 
 def staged_objects(git: PlainGit) -> set[str]:
-    entries = (line.split(" ", 2) for line in git("ls-files", "-z", "--stage").split("\0")[:-1])
-    return {blob for mode, blob, _ in entries if mode != "160000"}
+    """Without the commits of submodules."""
+    entries = re.finditer(r"(\d+) (\w+) [^\0]*\0", git("ls-files", "-z", "--stage"))
+    return {each[2] for each in entries if each[1] != "160000"}
 
 
 def store_index(git: PlainGit, contents: Contents) -> bytes:

@@ -1,6 +1,7 @@
 """Finds the work that a run destroyed and that git cannot bring back."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -54,59 +55,53 @@ class Losses:
             yield summaries.count(len(dropped), "stash entry", "stash entries") + where
 
     def _not_in_git(
-        self, changes: Changes, checkout: Checkout | None, old_tip: str | None
+        self, suspects: Changes, checkout: Checkout | None, old_tip: str | None
     ) -> list[str]:
-        suspects = changes
-        known: set[bytes] = set()
-        algorithm = "sha1"
+        committed, elsewhere = set[bytes](), set[bytes]()
         # What git cannot show that it has counts as lost.
         with suppress(GitFailedError):
             if checkout:
                 with self._gits.open(self._workspace, checkout) as git:
-                    for blobs in _blobs(git, old_tip):
-                        algorithm = "sha256" if len(next(iter(blobs), b"")) == 32 else algorithm
-                        known = known or blobs
-                        suspects = Changes(
-                            each
-                            for each in suspects
-                            if self._id(each.before, algorithm) not in blobs
-                        )
-                        if not suspects:
-                            break
-        return [each.path for each in suspects if self._is_destroyed(each, known, algorithm)]
+                    committed = _blobs(git, "HEAD" if old_tip is None else old_tip)
+                    unknown = (each for each in suspects if not self._is_in(each.before, committed))
+                    if suspects := Changes(unknown):
+                        elsewhere = _staged(git) - committed
+                    if suspects and old_tip is not None:
+                        others = ("HEAD", "refs/stash", "refs/stash^3")
+                        elsewhere.update(*(_blobs(git, each) - committed for each in others))
+        return [
+            each.path
+            for each in suspects
+            if not self._is_in(each.before, elsewhere) and self._is_destroyed(each, committed)
+        ]
 
-    def _is_destroyed(self, change: Change, committed: set[bytes], algorithm: str) -> bool:
+    def _is_destroyed(self, change: Change, committed: set[bytes]) -> bool:
         _, before, after = change
         if not (before and after and before.is_copied and after.is_copied and after.kind == "file"):
             return True
+        if self._is_in(after, committed):
+            return True
         if max(before.size, after.size) > _MAX_COMPARED:
             return after.size < before.size // 2
-        old, new = (self._contents.read(each.digest) for each in (before, after))
-        is_reverted = bool(committed) and self._id(after, algorithm) in committed
-        return is_reverted or losses.is_overwritten(old, new)
+        return losses.is_overwritten(
+            *(self._contents.read(each.digest) for each in (before, after))
+        )
 
-    def _id(self, entry: Entry | None, algorithm: str) -> bytes:
-        if entry is None or not entry.is_copied:
-            return b""
+    def _is_in(self, entry: Entry | None, blobs: set[bytes]) -> bool:
+        if not (blobs and entry and entry.is_copied):
+            return False
+        algorithm = "sha256" if len(next(iter(blobs))) == 32 else "sha1"
         blob = hashlib.new(algorithm, b"blob %d\0" % entry.size, usedforsecurity=False)
         for chunk in self._contents.chunks(entry.digest):
             blob.update(chunk)
-        return blob.digest()
+        return blob.digest() in blobs
 
 
-def _blobs(git: PlainGit, old_tip: str | None) -> Iterator[set[bytes]]:
-    """What the commit at launch holds, and then the other places where the user would look."""
+def _blobs(git: PlainGit, commit: str) -> set[bytes]:
+    """None for a commit that does not exist, as on a new branch."""
+    listing = git("ls-tree", "-rz", "--full-tree", commit, allow=128) if commit else ""
+    return {bytes.fromhex(each[1]) for each in re.finditer(r"\d+ \w+ (\w+)\t[^\0]*\0", listing)}
 
-    def ids(*command: str) -> set[bytes]:
-        lines = git(*command, allow=128).split("\0")[:-1]
-        field = 1 if command[0] == "ls-files" else 2
-        return {bytes.fromhex(line.partition("\t")[0].split()[field]) for line in lines}
 
-    def tree(commit: str) -> set[bytes]:
-        return ids("ls-tree", "-rz", "--full-tree", commit)
-
-    first = "HEAD" if old_tip is None else old_tip
-    yield tree(first) if first else set()
-    yield ids("ls-files", "-z", "--stage")
-    if old_tip is not None:
-        yield tree("HEAD") | tree("refs/stash") | tree("refs/stash^3")
+def _staged(git: PlainGit) -> set[bytes]:
+    return set(map(bytes.fromhex, git_state.staged_objects(git)))

@@ -35,9 +35,11 @@ class SnapshotPlanner:
         store, walked = store_of(self._stores, run.workspace), self._surveys.of(run).walked
         hidden = self._surveys.hidden(run)
         protected = self._protection.plan(run, store, walked, hidden)
+        private = PrivateFiles(store, run)
         launch = Launch(
             folder=run.folder,
-            reach=PrivateFiles(store, run).name,
+            writer=private.name,
+            privileges=private.described,
             git_directories=walked.git_directories,
             repositories=walked.repositories,
             checkouts=git_files.checkouts(self._surveys.repositories(run)),
@@ -91,7 +93,7 @@ class SnapshotPlanner:
             if snapshot is not previous:
                 store.save_latest(snapshot)
             store.keep_as_baseline(run.id)
-            protected.memo.save()
+            protected.answers.save()
             gaps = list(uncovered(snapshot.work_tree()))
             for notice in (*protected.notices, *summaries.not_covered(gaps)):
                 if store.is_new(notice):

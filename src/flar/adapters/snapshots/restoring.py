@@ -37,10 +37,13 @@ class RestorableTree:
 
     def can_restore(self, entry: Entry) -> bool:
         if entry.is_linked:
-            return self._contents.link_of(entry) is not None
+            return self._contents.links.find(entry) is not None
         if entry.has_content:
             return self._contents.has(entry.digest)
         return entry.is_folder or stat.S_ISFIFO(entry.mode) or stat.S_ISSOCK(entry.mode)
+
+    def can_link(self) -> bool:
+        return os.stat(self._contents.folder).st_dev == os.stat(self._root).st_dev
 
     def apply(self, steps: Changes) -> list[tuple[str, str]]:
         """Returns what failed, and why. A file is replaced whole or not at all.
@@ -73,7 +76,7 @@ class RestorableTree:
                 and (not step.after or step.after.is_folder)
             ):
                 with attempt(step), self._parent(step.path) as (folder, name):
-                    _check_unchanged(folder, name, step.before)
+                    self._give_up(folder, name, step.before)
                     os.unlink(name, dir_fd=folder)
         for step in steps:
             if _is_folder(step.after) and not _is_folder(step.before) and step.path not in not_made:
@@ -103,7 +106,7 @@ class RestorableTree:
     def put(self, path: str, entry: Entry, replaces: Entry | None) -> None:
         """A restored file gets a new mtime, so that build tools notice it."""
         with self._parent(path) as (folder, name):
-            _check_unchanged(folder, name, replaces)
+            self._give_up(folder, name, replaces)
             if replaces and _needs_only_mode(replaces, entry, os.lstat(name, dir_fd=folder)):
                 self._set_mode(path, entry)
                 return
@@ -119,9 +122,16 @@ class RestorableTree:
         with suppress(*ABSENT), self._parent(path) as (folder, name):
             os.unlink(name, dir_fd=folder)
 
+    def _give_up(self, folder: int, name: str, expected: Entry | None) -> None:
+        """Raises unless what has that name may go."""
+        _check_unchanged(folder, name, expected)
+        if expected and expected.is_linked:
+            if not self._contents.links.make(folder, name, expected.inode, to_keep=True):
+                raise OSError(errno.EPERM, "it is too large to copy, and cannot be linked")
+
     def _make_draft(self, folder: int, entry: Entry) -> None:
         if entry.is_linked:
-            if (source := self._contents.link_of(entry)) is None:
+            if (source := self._contents.links.find(entry)) is None:
                 raise MissingContentError(self._contents.folder)
             os.link(source, self._draft, dst_dir_fd=folder, follow_symlinks=False)
         elif entry.kind == "link":
@@ -166,7 +176,7 @@ def _is_folder(entry: Entry | None) -> bool:
 def _needs_only_mode(now: Entry, wanted: Entry, found: os.stat_result) -> bool:
     """A second name of the file may want another mode."""
     is_same = now.kind == wanted.kind == "file" and now.digest == wanted.digest
-    return is_same and (wanted.is_linked or (wanted.is_copied and found.st_nlink == 1))
+    return is_same and wanted.is_copied and found.st_nlink == 1
 
 
 def _check_unchanged(folder: int, name: str, expected: Entry | None) -> None:

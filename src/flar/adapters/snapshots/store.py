@@ -34,8 +34,9 @@ class Launch(NamedTuple):
 
     folder: str
     """The run's."""
-    reach: str
+    writer: str
     """Runs with the same one may use each other's private files."""
+    privileges: bytes
     git_directories: dict[str, Identity] = {}
     repositories: list[tuple[str, bool]] = []
     checkouts: list[Checkout] = []
@@ -79,7 +80,7 @@ class SnapshotStore:
         """Within `contents.writing()`."""
         others = [each for each in self.open_runs() if each != run_id]
         head = (
-            *launch[:4],
+            *launch[:5],
             [tuple(each) for each in launch.checkouts],
             {path: tuple(each) for path, each in launch.mounted.items()},
             {path: each and tuple(each) for path, each in launch.inherited.items()},
@@ -91,7 +92,7 @@ class SnapshotStore:
                 # The user has given that run up.
                 self.close(other)
                 continue
-            ROOT.touch(self._open(other, f"with/{run_id}/{launch.reach}"))
+            ROOT.touch(self._open(other, f"with/{run_id}/{launch.writer}"))
             ROOT.touch(self._open(run_id, f"with/{other}/{known[1] if known else 'unknown'}"))
 
     def launch(self, run_id: str) -> Launch | None:
@@ -108,7 +109,7 @@ class SnapshotStore:
         )
 
     def overlapping(self, run_id: str) -> dict[str, str]:
-        """The runs that were open at the same time, each with its `Launch.reach`."""
+        """The runs that were open at the same time, each with its `Launch.writer`."""
         with ROOT.sub(self._open(run_id, "")) as folder:
             return dict(path.split("/")[1:] for path in folder.glob("with/*/*"))
 

@@ -59,6 +59,12 @@ class Surveys:
             ]
         return self._repositories[root]
 
+    def named(self, run: Run, name: str) -> list[str]:
+        """The absolute paths of the entries with that name, at any depth."""
+        folders = self.of(run).walked.manifest.folders
+        holders = (path for path, each in folders.items() if f"/{name}/" in f"/{each.names}/")
+        return [f"{run.workspace.root}/{join(path, name)}" for path in holders]
+
     def hidden(self, run: Run) -> list[str]:
         """The real paths of what `--hide` covers. None lies below another."""
         key = (run.workspace.root, run.policy.hide)

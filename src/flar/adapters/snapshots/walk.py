@@ -81,10 +81,23 @@ class _Walker:
         if path.count("/") >= manifest.MAX_DEPTH:
             self.folders[path] = Folder("unread")
             return
+        # Nearly every folder is open, and for those `open_folder` would add a fifth to the walk.
+        found = len(self.repositories)
         try:
-            with open_folder(parent, name) as fd:
-                if fd is not None:
-                    self._read(fd, path, area, siblings)
+            fd = os.open(name, _LIST, dir_fd=parent)
+            try:
+                self._read(fd, path, area, siblings)
+            finally:
+                os.close(fd)
+            return
+        except ABSENT:
+            return  # It went since its parent was listed.
+        except PermissionError:
+            del self.repositories[found:]
+        try:
+            with open_folder(parent, name) as unlocked:
+                if unlocked is not None:
+                    self._read(unlocked, path, area, siblings)
         except PermissionError:
             # It is another user's, so the sandbox cannot read it either. The caller names it.
             self.folders[path] = Folder("unread")
@@ -100,7 +113,7 @@ class _Walker:
         known = self._previous.get(path)
         if known and (known.names, known.stamps) == (folder.names, folder.stamps):
             # Sharing the unchanged ones halves the memory.
-            folder = folder._replace(names=known.names, stamps=known.stamps)
+            folder = Folder(area, known.names, known.stamps)
         self.folders[path] = folder
         for name in below:
             self.enter(fd, name, join(path, name), area, present)

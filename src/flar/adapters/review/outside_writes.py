@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from flar.adapters.linux.safefs import ROOT, Tree
 from flar.adapters.snapshots.store import store_of
 from flar.adapters.snapshots.walk import open_file
-from flar.domain import strays, summaries
+from flar.domain import outside_writes, summaries
 from flar.domain.manifest import join
 from flar.domain.plan import PlanFragment, private_folder
-from flar.domain.ports import Stores
+from flar.domain.ports import Profiles, Stores
 from flar.domain.run import Finding, Report, Run
 from flar.domain.workspace import Host
 
@@ -20,22 +20,27 @@ if TYPE_CHECKING:
 _MAX_DEPTH = 100
 
 
-class Strays:
-    def __init__(self, host: Host, stores: Stores) -> None:
-        self._home, self._stores = host.home, stores
+class OutsideWrites:
+    def __init__(self, host: Host, profiles: Profiles, stores: Stores) -> None:
+        self._host, self._home, self._profiles, self._stores = host, host.home, profiles, stores
         self._run: Run | None = None
         self._trees: dict[str, Tree] = {}
         self._known: set[str] = set()
 
     def plan(self, run: Run) -> PlanFragment:
-        return PlanFragment(caches=strays.beside_project(run.workspace.root, self._home))
+        return PlanFragment(caches=outside_writes.beside_project(run.workspace.root, self._home))
 
     def open(self, sandbox: "LiveSandbox") -> None:
         """A tmpfs can be read after the sandbox has ended, as long as it is held open."""
         self._run, mounts = sandbox.run, sandbox.plan.mounts
         self._known = {private_folder(self._home), *(mount.dest for mount in mounts)}
+        if sandbox.run.agent:
+            # These are saved with the agent's home.
+            profile = self._profiles.named(sandbox.run.agent)
+            home = profile.home_on(self._host)
+            self._known.update(profile.locate(each, self._host, home) for each in profile.settings)
         root = sandbox.run.workspace.root
-        for top in (self._home, *strays.TEMPORARY):
+        for top in (self._home, *outside_writes.TEMPORARY):
             is_memory = any(mount[:2] == ("tmpfs", top) for mount in mounts)
             if is_memory and (top != "/tmp" or root.rpartition("/")[0].startswith("/tmp/")):
                 with sandbox.root.sub(top) as tree:
@@ -48,18 +53,18 @@ class Strays:
     def close(self, report: Report) -> None:
         if (run := self._run) is None:
             return
-        folder, room, number = f"{run.folder}/outside", strays.MAX_BYTES, 0
+        folder, room, number = f"{run.folder}/outside", outside_writes.MAX_BYTES, 0
         kept, lost, named = set[str](), set[str](), set[str]()
         for top, path, kind in self._new_entries():
-            fate = strays.fate(path, run.workspace.root, self._home)
-            name = strays.heading(path, run.workspace.root, self._home)
-            if fate == "named":
+            outcome = outside_writes.outcome(path, run.workspace.root, self._home)
+            name = outside_writes.short_name(path, run.workspace.root, self._home)
+            if outcome == "named":
                 named.add(name)
-            elif fate == "kept":
+            elif outcome == "kept":
                 number += 1
-                dest = folder + strays.harmless_name(path.removeprefix(self._home))
+                dest = folder + outside_writes.harmless_name(path.removeprefix(self._home))
                 size = None
-                if number <= strays.MAX_FILES:
+                if number <= outside_writes.MAX_FILES:
                     size = _keep(self._trees[top], path[len(top) + 1 :], kind, dest, room)
                 room -= size or 0
                 (lost if size is None else kept).add(name)
@@ -67,7 +72,9 @@ class Strays:
         if kept:
             report(Finding(f"kept what was written {where} ({summaries.names(kept)}) in {folder}"))
         if lost:
-            limits = f"{summaries.size(strays.MAX_BYTES)} in {strays.MAX_FILES:,} files"
+            limits = (
+                f"{summaries.size(outside_writes.MAX_BYTES)} in {outside_writes.MAX_FILES:,} files"
+            )
             text = f"could not keep all of {summaries.names(lost)}, {where}."
             report(Finding(f"{text} The limit is {limits}."))
         store = store_of(self._stores, run.workspace)

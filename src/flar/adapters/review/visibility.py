@@ -7,18 +7,18 @@ from functools import partial
 
 from flar.adapters.git.checkouts import Checkout, checkout_at, enclosing_checkout
 from flar.adapters.linux.safefs import ROOT
-from flar.adapters.review.places import Memo
+from flar.adapters.review.places import AnswerCache
 from flar.adapters.snapshots.plain_git import GitFailedError, PlainGits
 from flar.domain import review
 from flar.domain.paths import parents, within
-from flar.domain.review import Origin, Sight
+from flar.domain.review import Origin, Visibility
 from flar.domain.workspace import Host, Workspace
 
 _BATCH = 200
 _TIMEOUT_SECONDS = 20
 
 
-class Sights:
+class GitVisibility:
     def __init__(self, host: Host, gits: PlainGits) -> None:
         self._host, self._gits = host, gits
 
@@ -29,8 +29,8 @@ class Sights:
         old: Iterable[tuple[str, bool]],
         new: Iterable[tuple[str, bool]] = (),
         was_folder: Container[str] = (),
-        memo: Memo | None = None,
-    ) -> dict[str, Sight]:
+        answers: AnswerCache | None = None,
+    ) -> dict[str, Visibility]:
         """`bases` has each path with its `Place.base`. If git fails, a file is `ignored`."""
         root = workspace.root
         if not bases:
@@ -40,24 +40,26 @@ class Sights:
         groups: dict[str | None, list[str]] = defaultdict(list)
         for path, base in sorted(bases.items()):
             groups[review.repository_for(path, base, origins, was_folder)].append(path)
-        sights: dict[str, Sight] = {}
+        visibility: dict[str, Visibility] = {}
         for top, paths in groups.items():
             if top is None:
                 checkout = enclosing_checkout(os.path.dirname(root))
             else:
                 checkout = checkout_at(f"{root}/{top}".rstrip("/"))
             if checkout is None:
-                sights |= dict.fromkeys(paths, "no repository" if top is None else "ignored")
+                visibility |= dict.fromkeys(paths, "no repository" if top is None else "ignored")
                 continue
             names = tuple(f"{root}/{path}"[len(checkout.top.rstrip("/")) + 1 :] for path in paths)
             ask = partial(self._shown, workspace, checkout, names)
             try:
-                shown = memo.get((names, self._stamps(checkout, names)), ask) if memo else ask()
+                shown = (
+                    answers.get((names, self._stamps(checkout, names)), ask) if answers else ask()
+                )
             except GitFailedError:
                 shown = set()
             for path, name in zip(paths, names, strict=True):
-                sights[path] = "shown" if name in shown else "ignored"
-        return sights
+                visibility[path] = "shown" if name in shown else "ignored"
+        return visibility
 
     def _shown(self, workspace: Workspace, checkout: Checkout, names: tuple[str, ...]) -> set[str]:
         top, shown = checkout.top, set[str]()

@@ -5,7 +5,7 @@ from typing import Literal
 from flar.domain.mounts import Mount, fresh
 from flar.domain.paths import parents, within
 
-Fate = Literal["kept", "named", "temporary"]
+Outcome = Literal["kept", "named", "temporary"]
 
 MAX_BYTES = 256 << 20
 MAX_FILES = 20_000
@@ -21,7 +21,7 @@ def beside_project(root: str, home: str) -> tuple[Mount, ...]:
     return (fresh("empty", parent, "nothing beside the project would last"),)
 
 
-def fate(path: str, root: str, home: str) -> Fate:
+def outcome(path: str, root: str, home: str) -> Outcome:
     """Dot folders in home hold programs' state, and logins that must not be put on a disk."""
     parent = root.rpartition("/")[0]
     if within(path, home):
@@ -39,7 +39,7 @@ def harmless_name(path: str) -> str:
     )
 
 
-def heading(path: str, root: str, home: str) -> str:
+def short_name(path: str, root: str, home: str) -> str:
     """The part of a path that is worth naming: up to the first folder that the run has made."""
     shared = ("/var/tmp", home, f"{home}/.config", f"{home}/.local/share", f"{home}/.local/state")
     existing = {*parents(root), *shared, f"{home}/.local"}

@@ -1,0 +1,116 @@
+"""The store of snapshots under strain: a full disk, a power cut, limits and pruning."""
+
+import os
+import re
+import sys
+
+from support.scene import FLAR
+
+LOWERED = """
+import sys
+from flar.domain import manifest
+from flar.adapters.snapshots import pruning
+for name, value in eval(sys.argv.pop(1)).items():
+    setattr(manifest if hasattr(manifest, name) else pruning, name, value)
+from flar.app.main import main
+main()
+"""
+MIB = 1 << 20
+
+
+def lowered(scene, limits, script):
+    """A run with limits that a test can reach."""
+    return scene.run(sys.executable, "-P", "-c", LOWERED, repr(limits), "exec", "sh", "-c", script)
+
+
+def size(scene):
+    return scene.report("status")["snapshots"][0]["size"]
+
+
+def on_one_small_disk(scene, script):
+    """The project and flar's state share 12 MiB."""
+    disk = scene.folder("disk")
+    setup = f"""set -e; mount -t tmpfs -o size=12m x {disk}; mkdir {disk}/p; cd {disk}/p
+        export XDG_STATE_HOME={disk}/state; flar() {{ {FLAR} "$@"; }}
+        fill() {{ cat /dev/zero > {disk}/filler 2>/dev/null || true; }}
+        free() {{ rm {disk}/filler; }}"""
+    return scene.run("unshare", "-Urm", "sh", "-c", f"{setup}\n{script}")
+
+
+def test_a_snapshot_leaves_half_of_the_free_space(scene):
+    done = on_one_small_disk(
+        scene,
+        """head -c 5M /dev/urandom > large; echo small > small; md5sum large small > ../sums
+        flar exec sh -c 'rm large small; head -c 5M /dev/zero > new'
+        flar undo --yes >/dev/null; md5sum -c ../sums; ls""",
+    )
+    assert done.stdout == "large: OK\nsmall: OK\nlarge\nsmall\n"
+    assert "the snapshot has no copy of large" in done.stderr
+
+
+def test_a_full_disk_costs_the_project_nothing(scene):
+    done = on_one_small_disk(
+        scene,
+        """seq 100000 > work; md5sum work > ../sums; flar exec true
+        fill; echo x > /dev/null; flar exec rm work || echo refused; md5sum -c ../sums; free
+        flar exec sh -c 'echo run > work; echo {} > .mcp.json; cat /dev/zero > log' || true
+        test -e .mcp.json || echo reviewed; rm log .mcp.json*; flar status >/dev/null
+        fill; flar undo --yes >/dev/null || echo failed; cat work; free
+        flar undo --yes >/dev/null; md5sum -c ../sums; ls -A""",
+    )
+    assert done.stdout == "refused\nwork: OK\nreviewed\nfailed\nrun\nwork: OK\nwork\n"
+
+
+def test_past_the_total_the_largest_files_are_only_linked(scene):
+    for name, length in (("a", MIB), ("b", MIB), ("large", 3 * MIB)):
+        scene.write(scene.project / name, os.urandom(length))
+    limits = {"MAX_SNAPSHOT": 4 * MIB}
+    assert "has no copy of large (" in lowered(scene, limits, "true").stderr
+    assert lowered(scene, limits, "true").stderr == ""
+    assert size(scene) < 3 * MIB
+
+
+def test_pruning_keeps_what_kept_runs_need(scene):
+    kept = os.urandom(MIB)
+    scene.write(scene.project / "kept", kept)
+    scene.write(scene.project / "dropped by the user", os.urandom(4 * MIB))
+    scene.outside("truncate -s 2G huge")
+    scene.inside("rm kept")
+    scene.outside("rm dropped* huge")
+    assert size(scene) > 5 * MIB
+    lowered(scene, {"_INTERVAL_SECONDS": 0}, "true")
+    assert size(scene) < 2 * MIB
+    assert not list(scene.state.glob("projects/*/snapshots/links/*/*"))
+    scene.flar("undo", "--yes")
+    assert (scene.project / "kept").read_bytes() == kept
+
+
+def test_past_the_limit_the_oldest_changes_go(scene):
+    for _ in range(4):
+        lowered(scene, {"MAX_STORE": 3 * MIB}, "head -c 1M /dev/urandom > file")
+    newest, *_, oldest = (each["id"] for each in scene.report("ps", "--all")["runs"])
+    assert size(scene) < 4 * MIB
+    assert "were pruned" in scene.flar("diff", "--run", oldest, status=1).stderr
+    assert "restore  file" in scene.flar("undo", "--yes", "--run", newest).stdout
+
+
+def test_a_damaged_copy_is_never_restored(scene):
+    scene.write(scene.project / "file", "precious")
+    scene.inside("echo run > file")
+    for pack in scene.state.glob("projects/*/snapshots/packs/*.pack"):
+        pack.write_bytes(pack.read_bytes().replace(b"precious", b"previous"))
+    assert re.search(
+        "could not undo file: .* damaged", scene.flar("undo", "--yes", status=1).stderr
+    )
+    assert scene.outside("ls -A; cat file").stdout == "file\nrun\n"
+
+
+def test_after_a_power_cut_the_next_snapshot_is_whole(scene):
+    scene.write(scene.project / "file", "precious")
+    scene.inside("true")
+    for path in scene.state.glob("projects/*/snapshots/**/*"):
+        if path.is_file() and path.suffix != ".index":
+            path.write_bytes(b"")
+    scene.inside("rm file")
+    scene.flar("undo", "--yes")
+    assert (scene.project / "file").read_text() == "precious"
