@@ -41,19 +41,24 @@ def model():
 
 
 @pytest.fixture(scope="session")
-def npm_prefix():
-    """A copy of the npm-installed agents that this user owns, and so can hard-link."""
-    source = Path(
+def installed():
+    """What scripts/setup has installed for the tests."""
+    return Path(
         os.environ.get("FLAR_TEST_AGENTS", Path(__file__).parents[1] / ".agents-under-test")
     )
-    missing = [name for name in NAMES if not (source / "bin" / name).exists()]
-    assert not missing, f"{missing} are not in {source}; run scripts/test"
-    folder = scratch()
-    if subprocess.run(["cp", "-al", source, folder / "npm"], capture_output=True).returncode:
-        shutil.rmtree(folder / "npm", ignore_errors=True)
-        subprocess.run(["cp", "-a", source, folder / "npm"], check=True)
-    yield folder / "npm"
-    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def npm_prefix(installed):
+    """A copy of the npm-installed agents that this user owns, and so can hard-link."""
+    missing = [name for name in NAMES if not (installed / "bin" / name).exists()]
+    assert not missing, f"{missing} are not in {installed}; run scripts/test"
+    (prefix := scratch() / "npm").mkdir()
+    parts = [installed / "bin", installed / "lib"]
+    if subprocess.run(["cp", "-al", *parts, prefix], capture_output=True).returncode:
+        subprocess.run(["cp", "-a", "--remove-destination", *parts, prefix], check=True)
+    yield prefix
+    shutil.rmtree(prefix.parent)
 
 
 @pytest.fixture

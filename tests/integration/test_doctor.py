@@ -56,13 +56,7 @@ def test_an_open_network_is_reported(scene):
 def test_a_tampering_bwrap_is_noticed(scene, guarantee):
     tamper(scene, BREAKS[guarantee])
     report = scene.report("doctor", status=1)
-    if guarantee == "afterwards":
-        # flar checks its own read-only mounts, so this sandbox does not even start.
-        assert ".git/hooks changed" in report["checks"][1]["detail"]
-    else:
-        assert [name for name, status in verdicts(report).items() if status != "held"] == [
-            guarantee
-        ]
+    assert [name for name, status in verdicts(report).items() if status != "held"] == [guarantee]
 
 
 def test_a_git_config_that_changes_during_the_run_is_noticed(scene):

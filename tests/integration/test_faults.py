@@ -194,13 +194,13 @@ def test_a_project_that_goes_away(scene, how, when):
 def test_a_store_of_a_newer_format_is_refused_and_untouched(scene, owner):
     history(scene)
     work_inside(scene)
-    (scene.store(owner) / "format").write_text("2\n")
+    (scene.store(owner) / "format").write_text("3\n")
     before = snapshot(scene.store(owner))
     lines = ["exec -m codex true", "seed -m codex --refresh", "status", "forget --yes"]
     for line in lines + ["log", "trust --revoke", "gate true"] * (owner == "projects"):
         assert "newer flar. Upgrade" in scene.flar(*line.split(), status=125).stderr, line
     assert snapshot(scene.store(owner)) == before
-    (scene.store(owner) / "format").write_text("1\n")
+    (scene.store(owner) / "format").write_text("2\n")
     assert words(scene, "codex") == ["WORD_INSIDE", "WORD_ONE", "WORD_TWO"]
 
 

@@ -25,7 +25,8 @@ def test_it_opens(scene, fixture):
         return scene.run(*scene.at_fixed_home("work/alpha"), FLAR, *arguments)
 
     scene.run("tar", "--no-same-owner", "-xf", fixture, cwd=scene.home)
-    (blocked,) = json.loads(flar("log", "--json").stdout)["hosts"]
+    first = flar("log", "--json")
+    (blocked,) = json.loads(first.stdout)["hosts"]
     assert (blocked["host"], blocked["verdict"]) == ("a.test", "blocked")
     status = json.loads(flar("status", "--all", "--json").stdout)
     stores = [(each["agent"], each["state"], each["sessions"]) for each in status["stores"]]
@@ -33,7 +34,7 @@ def test_it_opens(scene, fixture):
 
     # The last run was killed, after it had planted a commondir and dropped a restriction.
     done = flar("exec", "cat", "secret")
-    assert (done.stdout, "commondir" in done.stderr) == ("", True)
+    assert (done.stdout, "commondir" in first.stderr) == ("", True)
     assert not (scene.project / ".git/commondir").exists()
     scene.write(scene.project / ".flar.json", {"env": ["GRANTED=yes"], "hide": ["secret"]})
 

@@ -1,9 +1,11 @@
 """`flar gate`."""
 
+import os
+import shutil
 import subprocess
 
 import pytest
-from support.scene import FLAR
+from support.scene import FLAR, snapshot
 from support.servers import Server, mirror
 
 
@@ -15,27 +17,64 @@ def test_the_worktree_and_temp_are_writable_and_the_status_is_passed_on(scene):
     assert (done.stdout, done.stderr) == ("?? built\n", "")
 
 
-@pytest.mark.parametrize(
-    "script",
-    ["git tag x", "touch node_modules/x", "mv node_modules x", "touch packages/a/node_modules/x"],
-)
-def test_what_would_survive_a_rollback_is_read_only(scene, script):
+@pytest.mark.parametrize("folder", ["node_modules", "packages/a/b/c/node_modules"])
+def test_what_it_writes_in_node_modules_is_thrown_away(scene, folder):
     scene.repository()
-    scene.folder("work/alpha/node_modules")
-    scene.folder("work/alpha/packages/a/node_modules")
-    scene.assert_denied(script, command="gate")
+    packages = scene.write(f"work/alpha/{folder}/a/index.js", "installed\n").parents[1]
+    scene.write(packages / ".vite/deps/old", "")
+    before = snapshot(packages)
+    script = f"""set -e; cd {folder}; echo more >>a/index.js; cat a/index.js; rm -r a
+        mkdir -p .vite/new .vite-temp; mv .vite/new .vite/deps; git tag scratch; ! mv "$PWD" ../x 2>/dev/null"""
+    assert scene.inside(script, command="gate").stdout == "installed\nmore\n"
+    assert (snapshot(packages), scene.git("tag")) == (before, "")
+    scene.outside(f"rm -r {folder}/a")
+
+
+def test_what_is_hidden_or_read_only_in_node_modules_stays_so(scene):
+    scene.write("work/alpha/node_modules/.npmrc", "canary")
+    scene.write("work/alpha/tool/node_modules/file", "")
+    flags = ("--hide", "node_modules/.npmrc", "--ro", "tool")
+    script = "touch node_modules/x && cat node_modules/.npmrc && ! touch tool/node_modules/x"
+    assert scene.inside(script, *flags, command="gate").stdout == ""
+
+
+def test_vitest_and_vite_work_in_a_fresh_project(scene, installed):
+    scene.repository()
+    scene.run("cp", "-a", installed / "js/node_modules", scene.project)
+    (scene.bin / "node").symlink_to(shutil.which("node"))
+    files = {
+        "package.json": {"type": "module"},
+        "vite.config.js": "import {defineConfig} from 'vite'; export default defineConfig({})",
+        "a.test.js": "import {test, expect} from 'vitest'; test('a', () => expect(1).toBe(1))",
+        "index.html": "<script type=module>console.log(1)</script>",
+    }
+    for name, content in files.items():
+        scene.write(scene.project / name, content)
+    before = sorted(os.listdir(scene.project / "node_modules"))
+    script = "node_modules/.bin/vitest run --no-color && node_modules/.bin/vite build"
+    assert "1 passed" in scene.inside(script, "--ro", scene.bin, command="gate").stdout
+    assert sorted(os.listdir(scene.project / "node_modules")) == before
+    scene.flar("undo", "--yes")
+    assert not (scene.project / "dist").exists()
+
+
+def test_it_can_use_what_runs_have_installed_and_leaves_that_as_it_was(scene):
+    tools = ("~/.cache/ms-playwright/chrome", "~/.npm/_npx/tool")
+    install = "mkdir -p $(dirname {0}); printf '#!/bin/sh\\necho works' >{0}; chmod +x {0}"
+    scene.inside("; ".join(map(install.format, tools)))
+    script = "set -e; {0}; echo broken >{0}; touch {0}.lock"
+    for _ in ("first", "again"):
+        done = scene.inside("; ".join(map(script.format, tools)), command="gate")
+        assert done.stdout == "works\nworks\n"
+    assert not list(scene.store("projects").rglob("*.lock"))
 
 
 def test_nothing_else_lasts(scene):
-    scene.inside(
-        "mkdir -p ~/.cache node_modules src/node_modules; touch ~/.cache/x node_modules/x",
-        command="gate",
-    )
-    assert not list(scene.project.rglob("node_modules"))
+    scene.inside("mkdir -p ~/.cache; touch ~/.cache/x", command="gate")
     scene.inside("test ! -e ~/.cache/x", command="gate")
 
 
-def test_a_linked_worktree_sees_its_repository_read_only(scene):
+def test_a_linked_worktree_sees_its_repository_and_changes_nothing_there(scene):
     scene.repository()
     scene.write("work/alpha/node_modules/package", "installed\n")
     scene.outside("git worktree add -q ../tree; ln -s ../alpha/node_modules ../tree/node_modules")
@@ -44,8 +83,9 @@ def test_a_linked_worktree_sees_its_repository_read_only(scene):
         scene.inside("git log --format=%s; cat node_modules/*", **options).stdout
         == "first\ninstalled\n"
     )
-    scene.assert_denied("git commit -qm x --allow-empty", **options)
-    scene.assert_denied("touch node_modules/x", **options)
+    scene.inside("git commit -qm x --allow-empty && touch node_modules/x", **options)
+    assert scene.git("log", "--all", "--format=%s") == "first"
+    assert os.listdir(scene.project / "node_modules") == ["package"]
 
 
 def test_no_network_and_no_login_whatever_the_config_says(scene):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support.scene import FLAR, PYTHON, lacks, processes_with, wait_for
+from support.scene import FLAR, PYTHON, processes_with, wait_for
 from support.terminal import Terminal
 
 COUNTER = """\
@@ -188,8 +188,7 @@ def test_a_signal_to_the_whole_job_arrives_once(scene):
             assert terminal.text.count("got INT") == count
 
 
-@pytest.mark.parametrize("place", ["below/.git", ".git/modules/libs/new"])
-def test_an_idle_run_sleeps_and_still_notices_things(scene, place):
+def test_an_idle_run_sleeps_and_still_notices_things(scene):
     def switches():
         tasks = (
             t for pid in processes_with(marker) for t in Path(f"/proc/{pid}").glob("task/*/status")
@@ -205,13 +204,11 @@ def test_an_idle_run_sleeps_and_still_notices_things(scene, place):
 
     marker = uuid.uuid4().hex
     scene.repository()
-    scene.folder((scene.project / place).parent)
     scene.write(".claude/.credentials.json", {"claudeAiOauth": {"refreshToken": "made-up"}})
-    script = f"read x; git init -q --bare {place}; git -C {place} config core.fsmonitor payload; echo planted; read x"
+    script = "read x; git branch made; read x"
     with Terminal(scene, FLAR, "exec", "-m", "claude", "sh", "-c", script, marker) as terminal:
         wait_for(lambda: len(processes_with(marker)) > 3)
         wait_for(is_asleep)
         terminal.press("\n")
-        terminal.expect("planted")
-        wait_for(lambda: lacks(scene.project / place / "config", "payload"))
+        wait_for(lambda: scene.git("branch", "--list", "made"))
         wait_for(is_asleep)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from flar.adapters.linux.safefs import ROOT, resolve_links
+from flar.domain.environment import Variable
 from flar.domain.mounts import Mount, fresh, same
 from flar.domain.paths import parents, within, within_any
 from flar.domain.plan import Overlay, PlanFragment
@@ -43,5 +44,9 @@ class GatePackages:
         return PlanFragment(
             mounts=tuple(mounts),
             restrictions=tuple(covers),
+            # An overlay is a filesystem of its own, where git would stop looking for `.git`.
+            variables=(Variable("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1", "git"),)
+            if writable
+            else (),
             overlays=tuple(Overlay(path) for path in writable),
         )

@@ -12,7 +12,7 @@ from flar.adapters.linux import libc, mounting
 from flar.adapters.linux.safefs import ABSENT, Tree
 from flar.adapters.sandbox.live import LiveSandbox
 from flar.domain.errors import SandboxError
-from flar.domain.mounts import Layout
+from flar.domain.mounts import Layout, Mount
 from flar.domain.plan import Overlay
 from flar.domain.run import Report
 
@@ -29,10 +29,14 @@ class OverlayService:
         if not plan.overlays:
             return
         layout = Layout(plan.mounts)
-        below: dict[str, list[str]] = {overlay.path: [] for overlay in plan.overlays}
+        below: dict[str, list[Mount]] = {overlay.path: [] for overlay in plan.overlays}
         for mount in plan.mounts:
-            if mount.kind != "link" and (above := layout.above(mount.dest)) and above.dest in below:
-                below[above.dest].append(mount.dest)
+            if (
+                mount.kind not in ("link", "pin")
+                and (above := layout.above(mount.dest))
+                and above.dest in below
+            ):
+                below[above.dest].append(mount)
         if not sandbox.mounts.run(partial(_mount_all, sandbox.root, plan.overlays, below)):
             raise SandboxError("cannot set up the scratch space. `flar doctor` may say why.")
 
@@ -43,12 +47,12 @@ class OverlayService:
         pass
 
 
-def _mount_all(root: Tree, overlays: tuple[Overlay, ...], below: dict[str, list[str]]) -> None:
+def _mount_all(root: Tree, overlays: tuple[Overlay, ...], below: dict[str, list[Mount]]) -> None:
     os.mkdir(_UPPER)
     mounting.mount_new(b"tmpfs", _UPPER)
     for number, overlay in enumerate(overlays):
         # An overlay shows the folder without the mounts in it, so these are put back on top.
-        clones = {path: mounting.clone(root.handle(path)) for path in below[overlay.path]}
+        clones = {mount.dest: _clone(root, mount) for mount in below[overlay.path]}
         if _mount_overlay(root, overlay.path, b"%s/%d" % (_UPPER, number)):
             for path, clone in clones.items():
                 mounting.attach(clone, root.handle(path))
@@ -61,6 +65,15 @@ def _mount_all(root: Tree, overlays: tuple[Overlay, ...], below: dict[str, list[
             mounting.mount_new(b"tmpfs", b".")
     libc.call("umount2", _UPPER, MNT_DETACH)
     os.rmdir(_UPPER)
+
+
+def _clone(root: Tree, mount: Mount) -> int:
+    if mount.kind != "blank":
+        return mounting.clone(root.handle(mount.dest))
+    # bubblewrap has deleted the file behind such a mount, and the kernel does not copy it then.
+    blank = mounting.clone(os.open(_UPPER + b"/blank", os.O_CREAT, 0o600))
+    mounting.restrict(blank, mounting.READ_ONLY)
+    return blank
 
 
 def _mount_overlay(root: Tree, path: str, place: bytes) -> bool:
