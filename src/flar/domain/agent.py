@@ -114,6 +114,8 @@ class Login(NamedTuple):
     files: tuple[HomeFile, ...] = ()
     settings: tuple[str, ...] = ()
     """Settings that hold a token."""
+    pages: tuple[str, ...] = ()
+    """Addresses that may open in the host's browser, each with the parameters that it must have."""
     keyring: KeyringRules = KeyringRules()
     rotation: RefreshRules | None = None
 
