@@ -275,3 +275,17 @@ def test_the_last_line_names_the_session_that_the_agent_named(scene, folder):
 def test_a_run_that_wrote_no_session_names_none(scene, folder):
     scene.stand_in("claude", "echo 2.1")
     assert last_line(scene, *CLAUDE, "--", "--version") == "2.1"
+
+
+@pytest.mark.parametrize("flags", [CLAUDE, SHARED])
+def test_a_dry_run_lists_the_steps_and_takes_none(scene, folder, flags):
+    scene.inside("true", *CLAUDE)
+    scene.outside(add_turn(scene, folder, "WORD_MORE"))
+    scene.write(".claude/.credentials.json", {"claudeAiOauth": {"refreshToken": "made-up"}})
+    left_by_a_killed_run = scene.store("claude") / "fork/home/settings.json"
+    left_by_a_killed_run.write_text('{"theme": "dark"}')
+    before = snapshot(scene.home)
+    plan = scene.flar("exec", *flags, "--dry-run", "--", "true").stdout
+    assert snapshot(scene.home) == before
+    assert all(text in plan for text in ("make a certificate", "take in the host's new"))
+    assert "dark" in scene.inside("cat ~/.claude/settings.json", *flags).stdout
