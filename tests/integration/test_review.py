@@ -299,5 +299,28 @@ def test_locked_and_oversized_places_are_reviewed_too(scene):
     assert [name for name in state_of(scene.project) if name.endswith(".json")] == []
 
 
+@pytest.mark.parametrize("place", ["src/lib", "build/a/b", "node_modules/a", "target/x"])
+@pytest.mark.parametrize("kind", ["plain", "bare"])
+def test_a_new_repository_runs_nothing_on_the_host(ignoring, place, kind):
+    scene, marker = ignoring, ignoring.home / "ran"
+    init = (
+        "git init -q"
+        if kind == "plain"
+        else "git init -q --bare; git config core.bare false; git config core.worktree ."
+    )
+    plant = f"touch Cargo.toml; mkdir -p z {place}; mkfifo z/.gitignore; cd {place}; {init}; git config core.fsmonitor 'touch {marker}'"
+    for run, has_run in ((scene.inside, False), (scene.outside, True)):
+        run(plant)
+        scene.run("git", "status", cwd=scene.project / place, status=None)
+        assert marker.exists() == has_run
+
+
+def test_a_very_long_path_does_not_stop_the_review(ignoring):
+    script = "import os\nfor n in range(30): os.mkdir('d' * 200); os.chdir('d' * 200)\nopen('.mcp.json', 'w').write('x')\nos.system('git init -q; mkdir -p a/objects a/refs; touch a/HEAD')"
+    done = ignoring.inside(f'{put(SETTINGS)}; python3 -c "{script}"')
+    assert "not finished" not in done.stderr
+    assert ignoring.outside("find . -name .mcp.json -o -name '*.local.json'").stdout == ""
+
+
 def test_what_is_too_deep_to_review_is_reported(scene):
     assert "could not review d/d/" in scene.inside("mkdir -p " + "d/" * 300).stderr

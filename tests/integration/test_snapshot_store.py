@@ -4,7 +4,7 @@ import os
 import re
 import sys
 
-from support.scene import FLAR
+from support.scene import FLAR, PYTHON
 
 LOWERED = """
 import sys
@@ -114,3 +114,27 @@ def test_after_a_power_cut_the_next_snapshot_is_whole(scene):
     scene.inside("rm file")
     scene.flar("undo", "--yes")
     assert (scene.project / "file").read_text() == "precious"
+
+
+def test_a_write_through_mmap_is_found_on_tmpfs(scene):
+    write = "import mmap; f = open('file', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[0] = m[0] + 1"
+    scene.write("work/alpha/write.py", write)
+    done = on_one_small_disk(
+        scene,
+        f"""echo a > file; cp {scene.project}/write.py .; flar exec true
+        flar exec {PYTHON} write.py; cat file; flar undo --yes >/dev/null; cat file""",
+    )
+    assert done.stdout == "b\na\n"
+
+
+def test_a_project_that_is_locked_or_deleted_during_the_run(scene):
+    scene.write("work/alpha/file", "mine")
+    scene.inside("rm file; chmod 0 .")
+    scene.flar("undo", "--yes", scene.project, cwd=scene.home)
+    assert (scene.project / "file").read_text() == "mine"
+    run = scene.start("read x")
+    scene.outside("rm -r work/alpha", cwd=scene.home)
+    assert "cannot bring back: file" in run.communicate("\n")[1]
+    scene.folder("work/alpha")
+    scene.flar("undo", "--yes")
+    assert (scene.project / "file").read_text() == "mine"

@@ -6,6 +6,7 @@ import signal
 import subprocess
 
 import pytest
+from support.repositories import use_current_git
 from support.scene import FLAR, crash, snapshot, wait_for
 from support.terminal import Terminal
 from support.trees import git_state, state_of
@@ -402,16 +403,48 @@ def test_a_branch_that_moved_on_stays_and_no_hook_runs(history):
     assert (scene.home / "ran").exists()
 
 
-@pytest.mark.parametrize("setting", ["--object-format=sha256", "split index"])
-def test_other_formats(scene, setting):
-    scene.git("init", "-qb", "main", *setting.split()[:1] * setting.startswith("-"))
-    scene.outside("echo one > file; git add .; git commit -qm first; echo two > file; git add .")
-    if setting == "split index":
-        scene.git("update-index", "--split-index")
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "git init -qb main --object-format=sha256",
+        "git init -qb main --ref-format=reftable",
+        "git init -qb main; git config core.splitIndex true",
+    ],
+    ids=["sha256", "reftable", "split index"],
+)
+def test_other_formats(scene, setup):
+    flags = use_current_git(scene) if "reftable" in setup else []
+    scene.outside(
+        f"{setup}; echo one > file; git add .; git commit -qm first; "
+        "echo stashed > file; git stash -q; echo two > file; git add ."
+    )
     before = git_state(scene)
-    assert "cannot bring back: file" in scene.inside("git reset -q --hard").stderr
+    script = (
+        "git reset -q --hard; git stash drop -q; git switch -qc new; git commit -qm x --allow-empty"
+    )
+    assert "cannot bring back: 1 stash entry, file" in scene.inside(script, *flags).stderr
     undo(scene)
     assert git_state(scene) == before
+
+
+def test_a_submodules_commit_is_taken_back(scene):
+    scene.repository(), scene.repository(scene.other)
+    scene.outside(
+        "git -c protocol.file.allow=always submodule -q add ../beta lib; git commit -qm lib"
+    )
+    before = git_state(scene), git_state(scene, scene.project / "lib")
+    scene.inside("cd lib; echo two > file; git commit -qam inner; cd ..; git commit -qam outer")
+    assert [each["path"] for each in scene.report("diff")["repositories"]] == [".", "lib"]
+    undo(scene)
+    assert (git_state(scene), git_state(scene, scene.project / "lib")) == before
+
+
+def test_what_git_has_pruned_since_is_left_alone(history):
+    history.inside("git branch -qD side; git reset -q")
+    history.outside("git reflog expire --expire=now HEAD; git gc -q --prune=now")
+    left = re.findall(r"leave +(.*) \(flar has no copy", undo(history).stdout)
+    assert left == ["branch side", "the index"]
+    history.git("fsck")
 
 
 def test_another_worktrees_commits_stay(scene):

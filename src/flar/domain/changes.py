@@ -2,11 +2,13 @@
 
 import stat
 import struct
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Literal, NamedTuple, get_args
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 from flar.domain.manifest import Area, Entry, Folder, Manifest, join
 
+Key = TypeVar("Key")
 Status = Literal["added", "deleted", "modified"]
 Stash = tuple[tuple[str, str], ...]
 """Each entry's commit and message, newest first."""
@@ -53,6 +55,16 @@ class Changes:
 
     def append(self, change: Change) -> None:
         self.rows.append(_pack(change))
+
+    def where(self, is_wanted: Callable[[Change], object]) -> "Changes":
+        """The rows are shared, so this takes next to no memory."""
+        return Changes.of_rows([row for row in self.rows if is_wanted(_unpack(row))])
+
+    def grouped(self, key: Callable[[Change], Key]) -> dict[Key, "Changes"]:
+        groups: dict[Key, Changes] = defaultdict(Changes)
+        for row in self.rows:
+            groups[key(_unpack(row))].rows.append(row)
+        return groups
 
     def __len__(self) -> int:
         return len(self.rows)

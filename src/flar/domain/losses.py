@@ -1,24 +1,21 @@
 """Which changes can have destroyed work, as opposed to editing or moving it."""
 
-from collections.abc import Iterator
-
 from flar.domain.changes import Change, Changes
 
 
-def candidates(changes: Changes) -> Iterator[Change]:
-    """Files whose earlier content is nowhere in the changed part of the project now."""
-    if all(change.before is None for change in changes):
-        return
-    present = {_key(after.digest) for _, _, after in changes if after and after.is_copied}
-    moved = {
-        after.inode for _, before, after in changes if after and not before and not after.is_copied
-    }
-    for change in changes:
-        before = change.before
-        if before and before.kind == "file" and before.size and before.area == "work":
-            is_present = before.is_copied and _key(before.digest) in present
-            if not is_present and not (before.is_linked and before.inode in moved):
-                yield change
+def candidates(changes: Changes) -> Changes:
+    """Files that flar can restore, and whose content is now nowhere among the changed files."""
+    had = changes.where(_had_work)
+    present: set[int] = set()
+    for _, _, after in changes if had else ():
+        if after and after.kind == "file":
+            present.add(_key(after.digest) if after.is_copied else after.inode)
+
+    def is_gone(change: Change) -> bool:
+        before = change.sides[0]
+        return (_key(before.digest) if before.is_copied else before.inode) not in present
+
+    return had.where(is_gone)
 
 
 def is_overwritten(old: bytes, new: bytes) -> bool:
@@ -27,6 +24,13 @@ def is_overwritten(old: bytes, new: bytes) -> bool:
     return 2 * len(lines.intersection(new.splitlines())) < len(lines)
 
 
+def _had_work(change: Change) -> bool:
+    before = change.before
+    if before is None or before.kind != "file" or before.area != "work":
+        return False
+    return before.size > 0 and (before.is_copied or before.is_linked)
+
+
 def _key(digest: bytes) -> int:
-    """A third of the memory."""
+    """Half the memory."""
     return int.from_bytes(digest[:12])

@@ -1,12 +1,13 @@
 """To which runs a private version of a project file applies, and with what content."""
 
 import json
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from flar.domain import documents
 from flar.domain.paths import within
 from flar.domain.policy import CHOICES
 from flar.domain.run import Run
+
+_ABSENT = object()
 
 
 class Privileges(NamedTuple):
@@ -51,15 +52,22 @@ def combine(private: bytes, base: bytes | None, users: bytes | None) -> bytes | 
         return private
     try:
         own, old, new = (json.loads(each or b"{}") for each in (private, base, users))
-        if not all(isinstance(each, dict) for each in (own, old, new)):
-            return None
-        added = documents.beyond(own, old)
-        combined = documents.fill(new, added) | _switched_off(new)
-        return json.dumps(combined, indent=2).encode() + b"\n"
+        return json.dumps(_merge(own, old, new), indent=2).encode() + b"\n"
     except (ValueError, RecursionError):
         return None
 
 
-def _switched_off(document: documents.Document) -> documents.Document:
-    """`fill` takes `false` for no answer."""
-    return {key: value for key, value in document.items() if value is False}
+def _merge(own: Any, old: Any, users: Any) -> Any:
+    if users == old:
+        return own
+    if isinstance(own, dict) and isinstance(users, dict):
+        old = old if isinstance(old, dict) else {}
+        merged = {
+            key: _merge(*(each.get(key, _ABSENT) for each in (own, old, users)))
+            for key in users | own
+        }
+        return {key: value for key, value in merged.items() if value is not _ABSENT}
+    if isinstance(own, list) and isinstance(users, list):
+        known = set(map(repr, [*users, *(old if isinstance(old, list) else ())]))
+        return users + [item for item in own if repr(item) not in known]
+    return users

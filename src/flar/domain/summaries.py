@@ -1,11 +1,13 @@
 """The sentences that flar says about snapshots, changes and the review."""
 
 import shlex
+from bisect import insort
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from flar.domain.changes import ChangeSet, RepositoryChange
 from flar.domain.manifest import MAX_DEPTH, MAX_FILE, Entry
+from flar.domain.workspace import Workspace
 
 _NAMED = 8
 
@@ -24,9 +26,13 @@ def size(number: float) -> str:
 
 def names(paths: Iterable[str], limit: int = _NAMED) -> str:
     """Those nearest the top come first."""
-    ordered = sorted(paths, key=lambda path: (path.count("/"), path))
-    rest = f" and {len(ordered) - limit:,} more" if len(ordered) > limit else ""
-    return ", ".join(ordered[:limit]) + rest
+    first: list[tuple[int, str]] = []
+    rest = 0
+    for path in paths:
+        insort(first, (path.count("/"), path))
+        rest += len(first) > limit
+        del first[limit:]
+    return ", ".join(path for _, path in first) + (f" and {rest:,} more" if rest else "")
 
 
 def label(name: str) -> str:
@@ -37,7 +43,14 @@ def label(name: str) -> str:
     return name
 
 
-def changed(changes: ChangeSet) -> str:
+def at_exit(changes: ChangeSet, workspace: Workspace) -> str:
+    flags = " --repo" if workspace.root != workspace.start else ""
+    flags += f" --run {changes.id}" if changes.overlapped else ""
+    commands = f"`flar diff{flags}` shows that, and `flar undo{flags}` takes it back."
+    return f"changed {_changed(changes)}. {commands}"
+
+
+def _changed(changes: ChangeSet) -> str:
     """What changed, as a phrase."""
     statuses, folders, units = Counter[str](), 0, set()
     for change in changes.files:

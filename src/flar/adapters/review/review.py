@@ -40,15 +40,22 @@ class Reviewer:
         root, host_git = run.workspace.root, set(launch.git_directories.values())
         files = _Files(run, store, launch, before)
         walked = walk(root, before, host_git)
+        failure: Exception | None = None
         if repositories := _new_repositories(launch, before, walked):
             for path, bare in repositories:
-                self._make_private(run, join(root, path).rstrip("/"), bare, report)
+                try:
+                    self._make_private(run, join(root, path).rstrip("/"), bare, report)
+                except (FlarError, OSError) as error:
+                    # Raised below. One repository must not keep the rest from being reviewed.
+                    failure = failure or error
             walked = walk(root, before, host_git)
         try:
             # The user's version of a settings file may name a script that the run's did not.
             for _ in range(_MAX_ROUNDS):
                 actions = self._judge(run, store, launch, before, walked, files)
                 if not files.apply(actions, walked.manifest):
+                    if failure:
+                        raise failure
                     return walked
                 walked = walk(root, before, host_git)
             raise FlarError(f"settings files keep appearing in {root}. End the other runs there.")

@@ -55,7 +55,8 @@ class GitVisibility:
                 shown = (
                     answers.get((names, self._stamps(checkout, names)), ask) if answers else ask()
                 )
-            except GitFailedError:
+            except (GitFailedError, OSError):
+                # A run can bring that about, with a locked folder or a very long path.
                 shown = set()
             for path, name in zip(paths, names, strict=True):
                 visibility[path] = "shown" if name in shown else "ignored"

@@ -1,5 +1,6 @@
 """Turns a listing into a snapshot: stores the contents that the previous one lacks."""
 
+import ctypes
 import errno
 import hashlib
 import os
@@ -15,6 +16,7 @@ from flar.domain import manifest
 from flar.domain.manifest import NO_CONTENT, STAMP, Entry, Folder, Manifest, join
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+_TMPFS, _FAT, _EXFAT = _WITHOUT_CTIME = (0x01021994, 0x4D44, 0x2011BAB0)
 _REBOOT = 10**9
 _REPLACED = (errno.ENOENT, errno.ELOOP, errno.ENXIO, errno.EINVAL)
 
@@ -36,7 +38,7 @@ def capture(
     bytes are about to be read. With it, the files that are left out get a hard link.
     """
     now = listed._replace(taken=time.time_ns(), booted=booted())
-    trusted = previous.trusted_until(now.booted)
+    trusted = previous.trusted_until(now.booted) if at_launch or _keeps_ctime(root) else 0
     # After a reboot, copies that had not reached the disk are gone.
     may_reuse = abs(now.booted - previous.booted) < _REBOOT
     folders, pending = dict(listed.folders), []
@@ -103,6 +105,16 @@ def uncovered(snapshot: Manifest) -> Iterator[tuple[str, Entry | None]]:
             for name, entry in folder.entries():
                 if entry.has_content and not entry.is_copied:
                     yield join(path, name), entry
+
+
+def _keeps_ctime(root: str) -> bool:
+    """On tmpfs a write through mmap changes no time, and FAT has no ctime."""
+    with suppress(*ABSENT), ROOT.sub(root) as top:
+        found = ctypes.create_string_buffer(256)
+        if ctypes.CDLL(None).fstatfs(top.fd, found):
+            return False
+        return ctypes.c_long.from_buffer(found).value not in _WITHOUT_CTIME
+    return True
 
 
 def _sizes(folders: Iterable[Folder]) -> Iterator[int]:

@@ -1,6 +1,7 @@
 """The end of a run: the review, the record of its changes, and what the user must know."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from flar.adapters.linux.safefs import resolve_links
 from flar.adapters.review.private import PrivateFiles
@@ -11,8 +12,7 @@ from flar.adapters.snapshots.pruning import prune_if_due
 from flar.adapters.snapshots.records import DamagedRecordError
 from flar.adapters.snapshots.store import Launch, SnapshotStore, save_changes, store_of
 from flar.domain import review, summaries
-from flar.domain.changes import ChangeSet
-from flar.domain.manifest import Manifest
+from flar.domain.changes import Changes, ChangeSet
 from flar.domain.paths import within
 from flar.domain.ports import Runs, Stores
 from flar.domain.run import Finding, Report, Run
@@ -29,24 +29,29 @@ class SnapshotFinisher:
         with store.contents.writing():
             if store.open_runs() == [run.id]:
                 PrivateFiles(store, run).remove_placeholders()
-            try:
-                launch, before = store.launch(run.id), store.baseline(run.id)
-            except DamagedRecordError as error:
-                launch = before = None
-                report(Finding(f"{error} So this run was not reviewed, and cannot be undone."))
-            has_stored = False
-            # Without both, the agent never started.
-            if launch and before:
-                has_stored = self._record(run, store, launch, before, report)
-            del before
+            launch, changed = self._record(run, store, report)
+            if launch and not changed.is_empty:
+                for text in self._warnings(run, store, launch, changed):
+                    report(Finding(text))
+                report(Finding(summaries.at_exit(changed, run.workspace), routine=True))
+            del changed
             store.close(run.id)
             if not store.open_runs():
                 store.contents.links.release()
-            prune_if_due(store, lambda: self._runs.all(run.workspace), has_stored)
+            prune_if_due(store, lambda: self._runs.all(run.workspace))
 
     def _record(
-        self, run: Run, store: SnapshotStore, launch: Launch, before: Manifest, report: Report
-    ) -> bool:
+        self, run: Run, store: SnapshotStore, report: Report
+    ) -> tuple[Launch | None, ChangeSet]:
+        """The snapshots are large, so only the changes outlast this."""
+        try:
+            launch, before = store.launch(run.id), store.baseline(run.id)
+        except DamagedRecordError as error:
+            launch = before = None
+            report(Finding(f"{error} So this run was not reviewed, and cannot be undone."))
+        if not (launch and before):
+            # The agent never started.
+            return None, ChangeSet(run.id, Changes())
         # The review comes first: it must be done even if the disk has no room for the rest.
         walked = self._reviewer.review(run, store, launch, before, report)
         save_copies(run, store, launch, report)
@@ -56,24 +61,18 @@ class SnapshotFinisher:
                 if was and was.is_linked and not (now and now.inode == was.inode):
                     store.contents.links.keep(was)
             save_changes(run, changed)
-            for text in self._warnings(run, store, launch, before, changed):
-                report(Finding(text))
-            flag = " --repo" if run.workspace.root != run.workspace.start else ""
-            flag += f" --run {run.id}" if changed.overlapped else ""
-            commands = f"`flar diff{flag}` shows that, and `flar undo{flag}` takes it back."
-            report(Finding(f"changed {summaries.changed(changed)}. {commands}", routine=True))
         if after is not before:
             store.save_latest(after)
-        return after is not before
+        return launch, changed
 
     def _warnings(
-        self, run: Run, store: SnapshotStore, launch: Launch, before: Manifest, changed: ChangeSet
+        self, run: Run, store: SnapshotStore, launch: Launch, changed: ChangeSet
     ) -> Iterator[str]:
         from flar.adapters.snapshots.losses import Losses
 
         root = run.workspace.root
         links, programs, unread, unsaved = [], [], [], []
-        held = 0
+        held, new_units = 0, set()
         for path, was, now in changed.files:
             if was and was.kind == "file" and was.area == "work" and not was.is_copied:
                 if (
@@ -86,13 +85,15 @@ class SnapshotFinisher:
                     unsaved.append(path)
             if now is None:
                 continue
+            if was is None and path in changed.units:
+                new_units.add(path)
             if now.area == "unread":
                 unread.append(path)
             elif now.kind == "link" and review.is_link_of_note(path, now.area):
                 if not within(end := resolve_links(f"{root}/{path}")[1], root):
                     links.append(f"{path} -> {end}")
             if now.area == "rebuildable" and review.is_start_up(path) and not now.is_folder:
-                programs += [path] if changed.unit_of(path) in before.folders else []
+                programs += [] if changed.unit_of(path) in new_units else [path]
         if unread:
             yield summaries.unchecked(unread)
         if links:
@@ -100,13 +101,10 @@ class SnapshotFinisher:
         if programs:
             yield f"changed installed programs or start-up files: {summaries.names(programs)}"
         losses = Losses(self._gits, run.workspace, store.contents)
-        lost = [each for change in changed.repositories for each in losses.commits(change)]
-        lost += set(losses.files(changed, launch.checkouts)).difference(unsaved)
-        if lost:
-            yield (
-                f"deleted or overwrote what git cannot bring back: {summaries.names(lost)}. "
-                f"`flar undo --run {run.id}` can."
-            )
+        commits = (each for change in changed.repositories for each in losses.commits(change))
+        if lost := summaries.names(chain(commits, losses.files(changed, launch.checkouts))):
+            remedy = f"`flar undo --run {run.id}` can."
+            yield f"deleted or overwrote what git cannot bring back: {lost}. {remedy}"
         if held:
             yield (
                 f"{summaries.size(held)} of large files stay on the disk for `flar undo`, "

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -27,10 +26,12 @@ class Losses:
         root = self._workspace.root
         by_top = {each.top: each for each in checkouts if each.top != each.gitdir}
         outer = None if root in by_top else enclosing_checkout(root.rpartition("/")[0] or "/")
-        groups: dict[Checkout | None, Changes] = defaultdict(Changes)
-        for change in losses.candidates(changed.files):
+
+        def checkout_of(change: Change) -> Checkout | None:
             tops = (top for top in parents(f"{root}/{change.path}") if top in by_top)
-            groups[by_top.get(next(tops, ""), outer)].append(change)
+            return by_top.get(next(tops, ""), outer)
+
+        groups = losses.candidates(changed.files).grouped(checkout_of)
         tips = {each.gitdir: each.tip[0] for each in changed.repositories}
         for checkout, changes in groups.items():
             yield from self._not_in_git(
@@ -45,7 +46,10 @@ class Losses:
             checkout = git_state.checkout_of(change, self._workspace.root)
             only = set(deleted.values())
             # If git fails, they all count as lost.
-            with suppress(GitFailedError), self._gits.open(self._workspace, checkout) as git:
+            with (
+                suppress(GitFailedError, OSError),
+                self._gits.open(self._workspace, checkout) as git,
+            ):
                 tips = "".join(f"{old}\n" for old in only)
                 only = set(git("rev-list", "--stdin", "--not", "--all", stdin=tips).split())
             for name, old in deleted.items():
@@ -56,24 +60,24 @@ class Losses:
 
     def _not_in_git(
         self, suspects: Changes, checkout: Checkout | None, old_tip: str | None
-    ) -> list[str]:
+    ) -> Iterator[str]:
         committed, elsewhere = set[bytes](), set[bytes]()
         # What git cannot show that it has counts as lost.
-        with suppress(GitFailedError):
+        with suppress(GitFailedError, OSError):
             if checkout:
                 with self._gits.open(self._workspace, checkout) as git:
                     committed = _blobs(git, "HEAD" if old_tip is None else old_tip)
-                    unknown = (each for each in suspects if not self._is_in(each.before, committed))
-                    if suspects := Changes(unknown):
+                    suspects = suspects.where(lambda each: not self._is_in(each.before, committed))
+                    if suspects:
                         elsewhere = _staged(git) - committed
                     if suspects and old_tip is not None:
                         others = ("HEAD", "refs/stash", "refs/stash^3")
                         elsewhere.update(*(_blobs(git, each) - committed for each in others))
-        return [
+        return (
             each.path
             for each in suspects
             if not self._is_in(each.before, elsewhere) and self._is_destroyed(each, committed)
-        ]
+        )
 
     def _is_destroyed(self, change: Change, committed: set[bytes]) -> bool:
         _, before, after = change

@@ -17,14 +17,14 @@ _GROWTH = 256 << 20
 _MORE_PACKS = 50
 
 
-def prune_if_due(store: SnapshotStore, runs: Callable[[], Sequence[Run]], has_grown: bool) -> None:
+def prune_if_due(store: SnapshotStore, runs: Callable[[], Sequence[Run]]) -> None:
     """Within the store's lock. It is due daily, and when the store has grown by half."""
     contents, path = store.contents, f"{store.folder}/pruned"
     if last := records.load_cache(path):
         when, size, packs = last
         limit = min(size * 1.5 + _GROWTH, manifest.MAX_STORE)
-        is_large = has_grown and (
-            contents.count_packs() > packs + _MORE_PACKS or contents.size() > limit
+        is_large = (number := contents.count_packs()) > packs + _MORE_PACKS or (
+            number != packs and contents.size() > limit
         )
         if not is_large and abs(time.time() - when) < _INTERVAL_SECONDS:
             return
