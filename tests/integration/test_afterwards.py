@@ -148,5 +148,5 @@ def test_removing_a_hidden_link_or_a_subfolders_config_widens_nothing(scene):
     package = scene.repository() / "pkg"
     scene.write(package / ".flar.json", {"hide": [".env"]})
     (package / ".env").symlink_to(scene.write(package / "real", "secret"))
-    scene.inside("rm .env .flar.json", "--repo", cwd=package)
+    scene.inside("rm .env; rm .flar.json", "--repo", cwd=package)
     assert scene.inside("cat real", cwd=package).stdout == ""

@@ -106,6 +106,22 @@ def test_a_pattern_holds_from_another_folder_and_in_an_added_one(scene):
     assert scene.inside(f"cat a.pem {data}/deep/b.key", *flags, cwd=scene.other).stdout == ""
 
 
+def test_a_link_that_a_pattern_matches_stays(scene):
+    (scene.project / ".env.local").symlink_to(scene.write("work/alpha/real", "secret"))
+    assert scene.inside("cat real .env.local", "--hide", ".env*").stdout == ""
+    scene.assert_denied("rm .env.local", "--hide", ".env*")
+
+
+def test_git_sees_no_change_to_a_tracked_file_that_a_pattern_hides(scene):
+    scene.write("work/alpha/a/key.pem", "secret")
+    scene.repository()
+    scene.outside("git add .; git commit -qm key")
+    script = "git status --short; echo two > file; git stash -q; git stash pop -q; git commit -qam second"
+    assert scene.inside(f"set -e; {script}", "--hide", "*.pem").stdout == ""
+    assert scene.git("show", "HEAD:a/key.pem", "HEAD:file") == "secrettwo"
+    assert scene.git("status", "--short") == ""
+
+
 def test_a_run_cannot_take_a_file_from_under_a_pattern(scene):
     scene.write("work/alpha/a/.env", "secret")
     scene.write("work/alpha/.flar.json", {"hide": [".env*"]})

@@ -16,7 +16,7 @@ from flar.adapters.snapshots.walk import walk, walk_some
 from flar.domain import summaries
 from flar.domain.errors import SandboxError
 from flar.domain.manifest import Manifest
-from flar.domain.mounts import Mount, fresh
+from flar.domain.mounts import Mount, fresh, pin
 from flar.domain.plan import PlanFragment, Step
 from flar.domain.ports import Stores
 from flar.domain.run import Run
@@ -58,11 +58,9 @@ class SnapshotPlanner:
             steps.insert(0, Step(description, partial(self._copy_settings, run, store, launch)))
         why = "obeyed unasked, and git would not show a change"
         root = run.workspace.root
+        empty = (fresh("empty" if ROOT.kind(p) == "dir" else "blank", p, "--hide") for p in hidden)
         return PlanFragment(
-            restrictions=tuple(
-                fresh("empty" if ROOT.kind(path) == "dir" else "blank", path, "--hide")
-                for path in hidden
-            ),
+            restrictions=(*empty, *map(pin, self._surveys.hidden_links(run))),
             covers=tuple(
                 Mount("rw", f"{root}/{path}", each.source, why)
                 for path, each in protected.mounted.items()

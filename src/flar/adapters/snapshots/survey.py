@@ -27,7 +27,7 @@ class Surveys:
         self._stores = stores
         self._made: dict[str, Survey] = {}
         self._repositories: dict[str, list[FoundRepository]] = {}
-        self._hidden: dict[tuple[str, tuple[str, ...]], list[str]] = {}
+        self._hidden: dict[tuple[str, tuple[str, ...]], tuple[list[str], list[str]]] = {}
 
     def of(self, run: Run) -> Survey:
         root = run.workspace.root
@@ -67,12 +67,19 @@ class Surveys:
 
     def hidden(self, run: Run) -> list[str]:
         """The real paths of what `--hide` covers. None lies below another."""
+        return self._hiding(run)[0]
+
+    def hidden_links(self, run: Run) -> list[str]:
+        """The links by which a pattern reaches those. Without one, the next run would see more."""
+        return self._hiding(run)[1]
+
+    def _hiding(self, run: Run) -> tuple[list[str], list[str]]:
         key = (run.workspace.root, run.policy.hide)
         if key not in self._hidden:
             self._hidden[key] = self._find_hidden(run)
         return self._hidden[key]
 
-    def _find_hidden(self, run: Run) -> list[str]:
+    def _find_hidden(self, run: Run) -> tuple[list[str], list[str]]:
         workspace, rules = run.workspace, run.policy.hide
         root = workspace.root
         paths = list(rules)
@@ -84,11 +91,12 @@ class Surveys:
             else:
                 top, folders = root, self.of(run).walked.manifest.folders
             paths += (f"{top}/{path}" for path in hiding.matching(rule, top, folders))
-        found = set()
+        found, links = set(), set[str]()
         for path in paths:
-            real = resolve_links(path)[1]
+            way, real = resolve_links(path)
             if real == root or within(workspace.start, real):
                 raise UsageError(f"cannot hide {path}: the run starts there. Hide a part of it.")
             if ROOT.kind(real):
                 found.add(real)
-        return sorted(path for path in found if found.isdisjoint(parents(path)))
+                links.update(link for link, _ in way if within(link, root))
+        return sorted(path for path in found if found.isdisjoint(parents(path))), sorted(links)
