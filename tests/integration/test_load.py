@@ -6,13 +6,13 @@ import resource
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from support.histories import codex_session
 from support.isolation import HOST_A
-from support.network import CURL, tunnel
+from support.network import CURL, answers, tunnel
 from support.scene import processes_with, wait_for
 from support.servers import echo, mirror
 
@@ -31,13 +31,6 @@ def peak_megabytes(process):
 
 def descriptors(process):
     return len(os.listdir(f"/proc/{process.pid}/fd"))
-
-
-def answers(connection):
-    with suppress(ConnectionError):
-        connection.sendall(b"fine")
-        return connection.recv(4) == b"fine"
-    return False
 
 
 @pytest.fixture

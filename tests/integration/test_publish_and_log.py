@@ -85,7 +85,10 @@ def test_the_log_has_each_connection_and_sums_but_no_url_or_payload(scene, sandb
         assert client.recv(6) == b"canary"
     get(connect(), "http://b.test/canary")
     get(connect(), "http://a.test:1/")
-    assert connect.end() == "flar: blocked b.test:80. To allow: --allow-host b.test\n"
+    assert (
+        connect.end()
+        == "flar: blocked b.test:80. To allow: flar allow --save --allow-host b.test\n"
+    )
     log = scene.report("log")
     sums = {
         (h["host"], h["port"]): (h["verdict"], h["connections"], h["sent"], h["received"])
@@ -102,7 +105,7 @@ def test_the_log_has_each_connection_and_sums_but_no_url_or_payload(scene, sandb
     assert "canary" not in str(log)
     assert b"canary" not in bytes_below(scene.store("projects") / "runs")
     blocked = scene.flar("log", "--blocked").stdout
-    assert ("allow with --allow-host b.test" in blocked, "a.test" in blocked) == (True, False)
+    assert ("flar allow --allow-host b.test" in blocked, "a.test" in blocked) == (True, False)
 
 
 def test_the_log_is_the_last_runs_and_out_of_its_reach(scene):
@@ -130,6 +133,9 @@ def test_a_local_model_that_cannot_be_reached_gets_the_hint(scene):
     scene.write(".codex/config.toml", providers)
     assert scene.inside("true", "-m", "codex").stderr == ""
     done = scene.inside("curl -s localhost:11434", "-m", "codex", status=7)
-    assert done.stderr == "flar: blocked localhost:11434. To allow: -allow-port 11434\n"
+    assert (
+        done.stderr
+        == "flar: blocked localhost:11434. To allow: flar allow --save -allow-port 11434\n"
+    )
     scene.env["ANTHROPIC_BASE_URL"] = "http://127.0.0.1:8080"
     assert "-allow-port 8080" in scene.inside("true", "-m", "claude").stderr

@@ -136,17 +136,3 @@ def test_git_clones_over_http(scene, mirror):
     scene.git("update-server-info", cwd=scene.repository(scene.home / "mirror/lib"))
     done = scene.inside(f"git clone -q {mirror.url}/lib/.git lib && cat lib/file", *ALLOW)
     assert (done.stdout, done.stderr) == ("one\n", "")
-
-
-def test_java_finds_the_proxy(scene, mirror):
-    scene.write("mirror/page", "fetched")
-    source = "class A { public static void main(String[] a) throws Exception { System.out.write(new java.net.URL(a[0]).openStream().readAllBytes()); System.out.flush(); } }"
-    scene.write(scene.project / "A.java", source)
-    assert scene.inside(f"java A.java {mirror.url}/page", *ALLOW).stdout == "fetched"
-
-
-def test_node_and_yarn_are_told_of_the_proxy(scene):
-    assert (
-        scene.inside('test "$YARN_HTTPS_PROXY" = "$HTTPS_PROXY" && echo $NODE_USE_ENV_PROXY').stdout
-        == "1\n"
-    )

@@ -92,7 +92,9 @@ def test_other_distributions_layouts(scene, name):
     script = f"for f in {' '.join(named)}; do test -f $f && echo $f $(cat $f); done; true"
     line = in_layout(scene, files)
     outside = scene.run(*line, "sh", "-c", script).stdout.splitlines()
-    inside = scene.run(*line, FLAR, "exec", "--", "sh", "-c", script).stdout.splitlines()
+    scene.run(*line, FLAR, "exec", "getent", "hosts", "app.localhost")
+    # Only on the host's network are the settings for name lookups the host's.
+    inside = scene.run(*line, FLAR, "exec", "-network=host", "sh", "-c", script).stdout.splitlines()
     assert inside == [each for each in outside if "canary" not in each]
     assert len(inside) < len(outside)
     assert sum("wanted" in each for each in inside) >= 2

@@ -1,6 +1,6 @@
 """Moves the test process into a network namespace that has nothing but loopback.
 
-Agents phone home, so no test runs on the machine's own network. Two more addresses on that
+Agents phone home, so no test runs on the machine's own network. More addresses on that
 loopback, with names in a private /etc/hosts, stand in for other hosts.
 """
 
@@ -10,14 +10,17 @@ import os
 import socket
 import struct
 import tempfile
+import zlib
 from pathlib import Path
 
-HOST_A, HOST_B = "10.213.0.2", "10.213.0.3"
+HOST_A, HOST_B, HOST_6 = "10.213.0.2", "10.213.0.3", "fd00:213::2"
+NAMESERVER = "127.0.0.54"
 HOSTS = f"""\
 127.0.0.1 localhost
 ::1 localhost
 {HOST_A} a.test x.wild.test two.test
 {HOST_B} b.test two.test
+{HOST_6} six.test
 127.0.0.1 rebind.test
 """
 CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWNET = 0x20000, 0x10000000, 0x40000000
@@ -39,17 +42,22 @@ def isolate():
         Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
         Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
     call("mount", None, b"/", None, MS_REC | MS_PRIVATE, None)
-    # A file that is deleted cannot be bound again, so the tests' own /etc/hosts has to stay.
-    hosts = Path(tempfile.gettempdir(), f"flar-test-hosts-{uid}")
-    if not hosts.exists() or hosts.read_text() != HOSTS:
-        hosts.write_text(HOSTS)
-    call("mount", bytes(hosts), b"/etc/hosts", None, MS_BIND, None)
+    # A file that is deleted cannot be bound again, so the tests' own files have to stay.
+    for name, text in (("hosts", HOSTS), ("resolv.conf", f"nameserver {NAMESERVER}\n")):
+        path = Path(tempfile.gettempdir(), f"flar-test-{name}-{uid}-{zlib.crc32(text.encode())}")
+        if not path.exists() or path.read_text() != text:
+            path.write_text(text)
+        call("mount", bytes(path), f"/etc/{name}".encode(), None, MS_BIND, None)
+    Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("53")
     with socket.socket() as control:
         fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
         for alias, address in ((b"lo:a", HOST_A), (b"lo:b", HOST_B)):
             for request, value in ((SIOCSIFADDR, address), (SIOCSIFNETMASK, "255.255.255.255")):
                 packed = struct.pack("16sH2x4s16x", alias, socket.AF_INET, socket.inet_aton(value))
                 fcntl.ioctl(control, request, packed)
+    with socket.socket(socket.AF_INET6) as control:
+        packed = socket.inet_pton(socket.AF_INET6, HOST_6) + struct.pack("Ii", 128, 1)
+        fcntl.ioctl(control, SIOCSIFADDR, packed)
 
 
 def is_isolated():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from flar import __version__
 from flar.app.flags import COMMANDS, EVERYWHERE, FLAGS
+from flar.domain import publishing
 from flar.domain.errors import UsageError
 from flar.domain.policy import Settings
 
@@ -80,7 +81,9 @@ def _take_flag(command: str, rest: list[str], values: dict[str, Any]) -> bool:
         value = rest.pop(0)
     if not value:
         raise UsageError(f"{flag} needs a value. See flar --help.")
-    if FLAGS[key].value == "PORT":
+    if key == "publish":
+        values[key] = (*values.get(key, ()), publishing.normal(value))
+    elif FLAGS[key].value == "PORT":
         if not (value.isascii() and value.isdigit() and len(value) < 10):
             raise UsageError(f"{flag}: {value!r} is not a port. Use a number from 1 to 65535.")
         values[key] = (*values.get(key, ()), int(value))

@@ -33,8 +33,13 @@ from flar.adapters.host.workspaces import HostWorkspaces
 from flar.adapters.linux.safefs import resolve_links
 from flar.adapters.live.control import ControlService
 from flar.adapters.live.entry import EntryServer
+from flar.adapters.network.direct import DirectService
+from flar.adapters.network.hints import HintService
 from flar.adapters.network.listeners import is_free
-from flar.adapters.network.services import ConnectionRecorder, PortsService, ProxyService
+from flar.adapters.network.planning import NetworkPlanner
+from flar.adapters.network.ports import PortsService
+from flar.adapters.network.servers import live_ports
+from flar.adapters.network.services import ConnectionRecorder, Outlet, ProxyService
 from flar.adapters.parsing.validation import Validator
 from flar.adapters.review.outside_writes import OutsideWrites
 from flar.adapters.review.places import PlaceFinder
@@ -105,7 +110,8 @@ class Container:
         git_finisher = Singleton(GitFinisher, stores, gits)
         self.connections = connections = Singleton(ConnectionLog, Object(time.time))
         self.streams = streams = Singleton(StandardStreams)
-        proxy = Singleton(ProxyService, connections, Object(self._interceptor))
+        outlet = Singleton(Outlet, connections, Object(self._interceptor))
+        proxy = Singleton(ProxyService, outlet)
 
         self.homes = homes = Singleton(
             HomePlanner, host, profiles, stores, Singleton(self._keyring).provider
@@ -125,6 +131,7 @@ class Container:
 
         # What a run is made of. Each list is in the order in which its members are called.
         planners = List(
+            Singleton(NetworkPlanner, host),
             Singleton(CachePlanner, host, toolchains, stores),
             installs,
             Singleton(
@@ -142,13 +149,18 @@ class Container:
             Singleton(SnapshotPlanner, stores, surveys, protection, terminal.provided.say),
             outside_writes,
         )
-        ports, entry = Singleton(PortsService, connections), Singleton(EntryServer)
+        ports, entry = (
+            Singleton(PortsService, connections, outlet, streams.provided.interject),
+            Singleton(EntryServer),
+        )
         services = List(
             Singleton(OverlayService),
             proxy,
+            Singleton(DirectService, host, connections, outlet),
             ports,
+            Singleton(HintService, connections),
             entry,
-            Singleton(ControlService, List()),
+            Singleton(ControlService, List(ports)),
             Singleton(KeyringService),
             Singleton(HomeSync, homes.provided.home_of),
             outside_writes,
@@ -294,7 +306,8 @@ class Container:
     def _ps(self) -> Command:
         from flar.app.commands.ps import Ps
 
-        return Ps(self.resolver(), self.stores().projects, self.runs(), self._recover)
+        projects = self.stores().projects
+        return Ps(self.resolver(), projects, self.runs(), self._recover, self.logs(), live_ports)
 
     def _shell(self) -> Command:
         from flar.adapters.live.shell import LiveShell

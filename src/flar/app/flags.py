@@ -23,7 +23,9 @@ FLAGS = {
     "allow_hosts": Flag(
         ("--allow-host",), "name, *.name, address or CIDR; optional :PORT", "HOST", True
     ),
-    "publish": Flag(("--publish",), "let the host reach a port inside", "PORT", True),
+    "publish": Flag(
+        ("--publish",), "let the host reach a port inside; a range, HOST:INNER, auto", "PORT", True
+    ),
     "ro": Flag(("--ro",), "add a path, read-only", "PATH", True),
     "rw": Flag(("--rw",), "add a writable path, or lift a guard", "PATH", True),
     "hide": Flag(("--hide",), "hide a path, or what a gitignore pattern matches", "PATH", True),

@@ -7,8 +7,8 @@ from flar.domain.exposure import real_secrets
 from flar.domain.plan import Plan
 
 _NETWORKS = {
-    "isolated": "the public internet, through the proxy",
-    "restricted": "only the hosts below, through the proxy",
+    "isolated": "the public internet, through flar",
+    "restricted": "only the hosts below, through flar",
     "none": "no internet",
     "host": "the host's own network, unfiltered",
 }
@@ -61,7 +61,9 @@ def _reachable(plan: Plan) -> list[tuple[str, str, str]]:
     egress, upstream, _ = plan.routes
     rows = [(plan.network, _NETWORKS[plan.network], "")]
     rows += [("port", f"localhost:{port}", "-allow-port") for port in egress.ports]
-    rows += [("in", f"localhost:{port}", "--publish") for port in plan.published]
+    rows += [("in", f"localhost:{each.host}", f"--publish {each.value}") for each in plan.published]
+    if plan.publishes_all:
+        rows.append(("in", "each port on which something listens", "--publish auto"))
     if plan.proxy_port:
         rows += [("host", _rule(rule), "--allow-host") for rule in egress.rules]
         rows += [("host", _rule(rule), "the agent's own") for rule in egress.agent_hosts]

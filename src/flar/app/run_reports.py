@@ -1,11 +1,24 @@
 """What `ps` and `log` report. These are the schema of their `--json`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 from flar.app.reports import ConnectionReport, HostReport, Text, moment
 from flar.domain.run import Kind, Run, State
+
+
+@dataclass
+class ServerReport:
+    port: int
+    host_port: int | None
+
+
+@dataclass
+class RefusalReport:
+    host: str
+    port: int
+    flag: str
 
 
 @dataclass
@@ -21,6 +34,10 @@ class RunReport:
     status: int | None
     network: str | None
     policy: dict[str, Text | bool | list[Text | int]]
+    listening: list[ServerReport] = field(default_factory=list)
+    """This and the next two are empty unless the run is live."""
+    published: list[ServerReport] = field(default_factory=list)
+    refused: list[RefusalReport] = field(default_factory=list)
 
     @classmethod
     def of(cls, run: Run, is_live: bool) -> "RunReport":

@@ -99,10 +99,10 @@ def log(report: LogReport) -> None:
 
 
 def _connection(each: ConnectionReport | HostReport) -> tuple[str, ...]:
-    reason = f"{each.reason}; allow with {each.flag}" if each.flag else each.reason
+    reason = f"{each.reason}; flar allow {each.flag}" if each.flag else each.reason
     return (
         each.host,
-        str(each.port),
+        str(each.port or ""),
         each.verdict,
         decimal(each.sent),
         decimal(each.received),

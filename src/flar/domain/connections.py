@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Literal, NamedTuple, get_args
 
+from flar.domain.policy import Settings
+
 Verdict = Literal["allowed", "blocked", "failed"]
 # Per verdict, so that a flood of one kind cannot push the others out.
 MAX_CONNECTIONS = MAX_HOSTS = 1000
@@ -17,6 +19,7 @@ class Connection(NamedTuple):
     time: float
     host: str
     port: int
+    """0 for a lookup."""
     verdict: Verdict
     reason: str
     flag: str
@@ -26,20 +29,31 @@ class Connection(NamedTuple):
     received: int
 
 
+def destination(host: str, port: int) -> str:
+    host = f"[{host}]" if ":" in host and port else host
+    return f"{host}:{port}" if port else host
+
+
 class RunLog(NamedTuple):
     hosts: tuple[Connection, ...] = ()
     connections: tuple[Connection, ...] = ()
 
-    def blocked_summary(self) -> str:
+    def refusals(self, allowed: Settings) -> list[Connection]:
+        """Those that a flag would allow, unless the run has been given that flag since."""
+        given = {"", *(f"--allow-host {host}" for host in allowed.allow_hosts)}
+        given |= {f"-allow-port {port}" for port in allowed.allow_ports}
+        return [each for each in self.hosts if each.verdict == "blocked" and each.flag not in given]
+
+    def blocked_summary(self, allowed: Settings) -> str:
         """One line on what was blocked and could be allowed; empty if nothing was."""
-        hosts = [each for each in self.hosts if each.verdict == "blocked" and each.flag]
+        hosts = self.refusals(allowed)
         if not hosts:
             return ""
         first, rest = hosts[:_HOSTS_IN_A_LINE], len(hosts) - _HOSTS_IN_A_LINE
-        names = ", ".join(f"{each.host}:{each.port}" for each in first)
+        names = ", ".join(destination(each.host, each.port) for each in first)
         flags = " ".join(dict.fromkeys(each.flag for each in first))
         more = f" and {rest} more (see `flar log --blocked`)" if rest > 0 else ""
-        return f"blocked {names}{more}. To allow: {flags}"
+        return f"blocked {names}{more}. To allow: flar allow --save {flags}"
 
 
 class Entry:

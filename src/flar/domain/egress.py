@@ -1,6 +1,7 @@
-"""Where the proxy may connect. Pure functions of names and addresses."""
+"""Where flar may connect for a sandbox. Pure functions of names and addresses."""
 
 import re
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -30,9 +31,11 @@ class Rule(NamedTuple):
     addresses: "Range | None"
     port: int | None
 
+    def matches(self, name: str) -> bool:
+        return name == self.name or (self.name.startswith("*.") and name.endswith(self.name[1:]))
+
     def covers_name(self, name: str, port: int) -> bool:
-        wildcard = self.name.startswith("*.") and name.endswith(self.name[1:])
-        return self.port in (None, port) and (wildcard or name == self.name)
+        return self.port in (None, port) and self.matches(name)
 
     def covers_address(self, address: Address, port: int) -> bool:
         return self.port in (None, port) and address in (self.addresses or ())
@@ -113,7 +116,7 @@ class Refusal(NamedTuple):
     flag: str
 
     def __str__(self) -> str:
-        return f"{self.reason}. Allow it with {self.flag}"
+        return f"{self.reason}. The user can allow it with `flar allow {self.flag}`"
 
 
 class Egress(NamedTuple):
@@ -132,6 +135,24 @@ class Egress(NamedTuple):
         if is_localhost(name):
             return self._loopback_refusal(port)
         return None if self.permission(name, port) else _for("the network is restricted", name)
+
+    def lookup_refusal(self, name: str) -> Refusal | None:
+        """For a program's own lookup of a name's addresses, at which no port is known yet."""
+        is_named = any(rule.matches(name) for rule in (*self.rules, *self.agent_hosts))
+        if self.public or is_named or is_localhost(name):
+            return None
+        return _for("the network is restricted", name)
+
+    def record_refusal(self, name: str) -> Refusal | None:
+        """For all else about a name, such as its TXT records."""
+        if _is_local(name) and not any(rule.matches(name) for rule in self.rules):
+            return _for("it is a local name", name)
+        return self.lookup_refusal(name)
+
+    def may_reverse(self, address: Address) -> bool:
+        """Whether an address's name may be looked up."""
+        is_named = any(address in (rule.addresses or ()) for rule in self.rules)
+        return is_named or (self.public and is_global(address))
 
     def permission(self, name: str, port: int) -> str:
         """Why a name may be looked up; empty if it may not."""
@@ -161,11 +182,29 @@ class Egress(NamedTuple):
 
     def unresolved_refusal(self, name: str, port: int) -> Refusal | None:
         """For a name that is left to the host's own proxy, which may read it as an address."""
-        ending = name.rpartition(".")[2]
-        is_local = "." not in name or ending in _LOCAL_ENDINGS or ending[0].isdigit()
-        return (
-            _for("it is a local name", name) if is_local and not self._names(name, port) else None
-        )
+        if _is_local(name) and not self._names(name, port):
+            return _for("it is a local name", name)
+        return None
+
+    def dialable(
+        self,
+        name: str,
+        port: int,
+        answers: Sequence[Address],
+        asked: "Address | None",
+        is_own: Callable[[Address], bool],
+    ) -> list[Address] | Refusal:
+        """Those of a name's present addresses that pass, with the one that was asked for first.
+
+        If the name no longer has that one, it counts only if it passes as an address.
+        """
+        verdicts = {each: self.address_refusal(name, each, port, is_own(each)) for each in answers}
+        if asked and asked not in verdicts and not self.name_refusal(str(asked), port):
+            verdicts[asked] = self.address_refusal(str(asked), asked, port, is_own(asked))
+        allowed = [address for address, refusal in verdicts.items() if not refusal]
+        if not allowed:
+            return next(filter(None, verdicts.values()))
+        return sorted(allowed, key=lambda address: address != asked)
 
     def _names(self, name: str, port: int) -> bool:
         exact = (rule for rule in self.rules if rule.name == name)
@@ -175,6 +214,15 @@ class Egress(NamedTuple):
         if port in self.ports or self.unfiltered:
             return None
         return Refusal("it is on this machine's loopback", f"-allow-port {port}")
+
+
+def served_on_host(port: int) -> Refusal:
+    return Refusal("it is closed inside, and served on the host", f"-allow-port {port}")
+
+
+def _is_local(name: str) -> bool:
+    ending = name.rpartition(".")[2]
+    return "." not in name or ending in _LOCAL_ENDINGS or ending[0].isdigit()
 
 
 def _for(reason: str, name: str) -> Refusal:

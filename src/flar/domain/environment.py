@@ -51,13 +51,18 @@ def requested(environ: Mapping[str, str], entries: Iterable[str]) -> list[Variab
     return variables
 
 
-def proxy_variables(port: int, user: str = "") -> list[Variable]:
-    """`user` holds the password. It is for the host's network, where Java needs no proxy."""
+def proxy_variables(port: int, user: str = "", is_only_way: bool = False) -> list[Variable]:
+    """`user` holds the password, on the host's network. There Java needs no proxy.
+
+    Node and Java print a line about their own variables. So those are set only if a connection
+    that passes the proxy by does not come to flar.
+    """
     url = f"http://{user and f'{user}@'}127.0.0.1:{port}"
     values = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "NO_PROXY": _LOCALHOST}
     values |= {name.lower(): value for name, value in values.items()}
-    values |= {"NODE_USE_ENV_PROXY": "1"}
-    if not user:
+    if user or is_only_way:
+        values["NODE_USE_ENV_PROXY"] = "1"
+    if is_only_way:
         java = (f"-D{p}.proxyHost=127.0.0.1 -D{p}.proxyPort={port}" for p in ("http", "https"))
         values["JAVA_TOOL_OPTIONS"] = " ".join(java)
         values["MAVEN_OPTS"] = "-Daether.connector.http.useSystemProperties=true"

@@ -5,11 +5,10 @@ from contextlib import suppress
 from itertools import count
 from typing import Literal, NamedTuple
 
-from flar.domain import environment
+from flar.domain import environment, publishing
 from flar.domain.credentials import Credential
 from flar.domain.egress import Egress, Rule, parse_rule
 from flar.domain.environment import Variable
-from flar.domain.errors import UsageError
 from flar.domain.mounts import Layout, Mount, fresh, same
 from flar.domain.policy import Settings
 from flar.domain.refresh import RefreshPlan
@@ -94,6 +93,8 @@ class PlanFragment(NamedTuple):
     """When the network is restricted, these take no key but the run's own."""
     mirrors: tuple[str, ...] = ()
     """The user's own hosts, which are open as if by --allow-host."""
+    needs_proxy: bool = False
+    """Whether the kernel has left programs that use no proxy without a network."""
 
 
 class Routes(NamedTuple):
@@ -118,7 +119,7 @@ class Plan(NamedTuple):
     routes: Routes
     proxy_port: int | None
     """0 on the host's own network, until a free port has been found."""
-    published: tuple[int, ...]
+    published: tuple[publishing.Publication, ...]
     renewal: RefreshPlan | None
     userns: bool
     as_nobody: bool
@@ -131,6 +132,7 @@ class Plan(NamedTuple):
     real_secrets: tuple[str, ...] = ()
     """`exposure.real_secrets` gives the whole list."""
     vendor_hosts: tuple[Rule, ...] = ()
+    publishes_all: bool = False
     proxy_user: str = ""
 
     def apply_steps(self, stage: Stage) -> bool:
@@ -182,14 +184,12 @@ def make_plan(
     routes = _routes(host, policy, fragments)
     renewal = next((fragment.renewal for fragment in fragments if fragment.renewal), None)
     is_shared = policy.network == "host"
-    published = () if is_shared else policy.publish
-    for port in set(published) & set(policy.allow_ports):
-        raise UsageError(f"port {port} cannot be both published and allowed. Drop one of the two.")
+    published = () if is_shared else publishing.checked(policy.publish, policy.allow_ports)
     credentials = tuple(each for fragment in fragments for each in fragment.credentials)
     is_swapping = any(each.destinations or each.refresh for each in credentials)
     proxy_port = 0 if is_shared and (renewal or is_swapping or routes.upstream.tunnels) else None
     if policy.network in ("isolated", "restricted"):
-        taken = (*policy.allow_ports, *published)
+        taken = {*policy.allow_ports, *(each.inner for each in published)}
         proxy_port = next(port for port in count(_FIRST_PROXY_PORT) if port not in taken)
     secrets = tuple(secret for fragment in fragments for secret in fragment.secrets)
 
@@ -199,7 +199,10 @@ def make_plan(
     variables.append(Variable("HOME", host.environ.get("HOME") or host.home, "home"))
     variables += [variable for fragment in fragments for variable in fragment.variables]
     if proxy_port is not None:
-        variables += environment.proxy_variables(proxy_port, "flar" if is_shared else "")
+        is_only_way = any(fragment.needs_proxy for fragment in fragments)
+        variables += environment.proxy_variables(
+            proxy_port, "flar" if is_shared else "", is_only_way
+        )
     if secrets:
         address = "unix:path=" + _escape_for_dbus(bus_path(host.home))
         variables.append(Variable("DBUS_SESSION_BUS_ADDRESS", address, "the private keyring"))
@@ -226,6 +229,7 @@ def make_plan(
         routes=routes,
         proxy_port=proxy_port,
         published=published,
+        publishes_all=publishing.AUTO in policy.publish and not is_shared,
         renewal=renewal,
         userns=bool(policy.userns),
         as_nobody=bool(policy.userns) and host.uid == 0,

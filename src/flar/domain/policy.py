@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, Literal, NamedTuple, get_args
 
-from flar.domain import hiding
+from flar.domain import hiding, publishing
 from flar.domain.credentials import parse_secret
 from flar.domain.egress import parse_rule
 from flar.domain.errors import UsageError
@@ -40,7 +40,7 @@ class Settings(NamedTuple):
     repo: bool | None = None
     allow_ports: tuple[int, ...] = ()
     allow_hosts: tuple[str, ...] = ()
-    publish: tuple[int, ...] = ()
+    publish: tuple[int | str, ...] = ()
     ro: tuple[str, ...] = ()
     rw: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
@@ -71,9 +71,10 @@ class Settings(NamedTuple):
             for key in CHOICES:
                 if (value := getattr(self, key)) not in (None, *_SCALES[key]):
                     raise ValueError(f"{key} cannot be {value!r}. Use {', '.join(_SCALES[key])}")
-            for port in self.allow_ports + self.publish:
+            for port in self.allow_ports:
                 if not 0 < port < 65536:
                     raise ValueError(f"{port} is not a port. Use a number from 1 to 65535")
+            publishing.expand(self.publish)
             for rule in self.allow_hosts:
                 parse_rule(rule)
             for secret in self.secrets:

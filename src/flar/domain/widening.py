@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from flar.domain import publishing
 from flar.domain.egress import parse_rule
 from flar.domain.errors import FlarError, UsageError
 from flar.domain.mounts import Layout, Mount, same
@@ -49,7 +50,10 @@ def widened(plan: Plan, policy: Settings, mounts: Iterable[Mount]) -> Plan:
     egress = plan.routes.egress._replace(rules=tuple(map(parse_rule, policy.allow_hosts)))
     if plan.network != "host":
         egress = egress._replace(ports=policy.allow_ports)
-        plan = plan._replace(published=policy.publish)
+        plan = plan._replace(
+            published=publishing.checked(policy.publish, policy.allow_ports),
+            publishes_all=publishing.AUTO in policy.publish,
+        )
     routes = plan.routes._replace(egress=egress)
     return plan._replace(routes=routes, mounts=Layout((*plan.mounts, *mounts)).ordered())
 

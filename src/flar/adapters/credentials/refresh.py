@@ -121,7 +121,7 @@ async def _post(job: Job, kind: bytes, body: bytes) -> tuple[int, bytes]:
     result: tuple[int, bytes] | Exception = TimeoutError(0, f"{rules.host} does not answer")
     async with trio.open_nursery() as tasks:
         tasks.cancel_scope.deadline = trio.current_time() + _ANSWER_SECONDS
-        dialler = Dialler(job.routes, ConnectionLog(time.time), tasks)
+        dialler = Dialler(lambda: job.routes, ConnectionLog(time.time), tasks)
         try:
             outbound = await dialler.dial(rules.host, rules.port, is_tunnel=True)
             server = Peer(await dialler.secured(outbound.socket, rules.host), h11.CLIENT)

@@ -110,4 +110,6 @@ def _folded(pairs: list[tuple[str, Any]]) -> Document:
 def _port(value: Any) -> Any:
     """`"8080"` and `8080.0` can mean only one thing."""
     found = re.fullmatch(r"\s*([0-9]{1,9})(\.0*)?\s*", str(value))
-    return int(found[1]) if found else value
+    if found:
+        return int(found[1])
+    return value.strip().lower() if isinstance(value, str) else value

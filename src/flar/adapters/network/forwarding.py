@@ -1,16 +1,15 @@
-"""A port on one side's loopback, at the same port on the other: `-allow-port` and `--publish`."""
+"""A port on one side's loopback, at a port on the other: `-allow-port` and `--publish`."""
 
 import errno
-import os
 import socket
 from collections.abc import Callable
 from typing import NamedTuple
 
 import trio
 
-from flar.adapters.network.relay import Relay
-from flar.adapters.network.sockets import borrowed, reset
+from flar.adapters.network.sockets import abort
 from flar.adapters.network.tuning import tune
+from flar.adapters.sandbox.loop import Loop
 from flar.domain.connections import ConnectionLog
 
 _LOOPBACK = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
@@ -27,11 +26,8 @@ class Forward(NamedTuple):
     is_published: bool
     new_socket: Callable[[int], socket.SocketType]
     """One that lies in the service's network namespace."""
-    relay: Relay
+    loop: Loop
     connections: ConnectionLog
-    tasks: trio.Nursery
-    waiting: set[object]
-    """The clients whose service has yet to answer."""
 
     def accept(self, client: int, tried: int = 0) -> None:
         for number, (family, address) in enumerate(_LOOPBACK[tried:], tried + 1):
@@ -45,22 +41,20 @@ class Forward(NamedTuple):
             if status == errno.EINPROGRESS:
                 status = service.connect_ex((address, self.port))
             if status == errno.EALREADY:
-                self.waiting.add(client)
-                self.tasks.start_soon(self._wait, client, service, number)
+                self.loop.pending.add(client)
+                self.loop.tasks.start_soon(self._wait, client, service, number)
                 return
             if not status:
                 self._join(client, service)
                 return
             service.close()
         self.connections.note("localhost", self.port, "failed", "nothing answers on this port")
-        with borrowed(client) as refused:
-            reset(refused)
-        os.close(client)
+        abort(client)
 
     async def _wait(self, client: int, service: socket.SocketType, tried: int) -> None:
         with trio.move_on_after(_CONNECT_SECONDS) as limit:
             await trio.lowlevel.wait_writable(service)
-        self.waiting.remove(client)
+        self.loop.pending.remove(client)
         if limit.cancelled_caught or service.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             service.close()
             self.accept(client, tried)
@@ -70,4 +64,4 @@ class Forward(NamedTuple):
     def _join(self, client: int, service: socket.SocketType) -> None:
         flag = "--publish" if self.is_published else "-allow-port"
         entry, fd = self.connections.note("localhost", self.port, "allowed", flag), service.detach()
-        self.relay.join(*((fd, client) if self.is_published else (client, fd)), entry)
+        self.loop.relay.join(*((fd, client) if self.is_published else (client, fd)), entry)

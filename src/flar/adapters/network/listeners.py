@@ -3,32 +3,48 @@
 import errno
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 
 from flar.adapters.network.tuning import tune
 
 IP_FREEBIND = 15
-_BACKLOG = 4096
+BACKLOG = 4096
+_TRIES = 10
+
+New = Callable[[int], socket.socket]
 
 
-def on_loopback(
-    port: int, new: Callable[[int], socket.socket] = socket.socket
-) -> list[socket.socket]:
+def on_loopback(port: int, new: New = socket.socket) -> list[socket.socket]:
     """Listeners on both loopback addresses. In a new namespace these may not be up yet."""
-    listeners = []
-    for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
-        try:
-            made = new(family)
-            made.setsockopt(socket.SOL_IP, IP_FREEBIND, 1)
-            made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            tune(made, is_local=True)
-            made.bind((address, port))
-            made.listen(_BACKLOG)
-            listeners.append(made)
-        except OSError as error:
-            # IPv6 may be switched off.
-            if family == socket.AF_INET or error.errno == errno.EADDRINUSE:
-                raise
+    listeners = [listen(new(socket.AF_INET), "127.0.0.1", port)]
+    try:
+        listeners.append(listen(new(socket.AF_INET6), "::1", listeners[0].getsockname()[1]))
+    except OSError as error:
+        if error.errno not in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL):  # IPv6 is switched off.
+            listeners[0].close()
+            raise
     return listeners
+
+
+def on_any_free_port() -> list[socket.socket]:
+    for _ in range(_TRIES):
+        with suppress(OSError):  # The port that the kernel chose for IPv4 is taken for IPv6.
+            return on_loopback(0)
+    return on_loopback(0)
+
+
+def listen(made: socket.socket, address: str, port: int) -> socket.socket:
+    """Closes the socket if it fails."""
+    try:
+        made.setsockopt(socket.SOL_IP, IP_FREEBIND, 1)
+        made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        tune(made, is_local=True)
+        made.bind((address, port))
+        made.listen(BACKLOG)
+    except OSError:
+        made.close()
+        raise
+    return made
 
 
 def is_free(port: int) -> bool:

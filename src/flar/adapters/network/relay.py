@@ -49,6 +49,10 @@ class Relay:
         self._listeners[listener.fileno()] = accept
         self._epoll.register(listener, select.EPOLLIN)
 
+    def stop_listening(self, listener: socket.socket) -> None:
+        del self._listeners[listener.fileno()]
+        self._epoll.unregister(listener)
+
     def join(self, inner: int, outer: int, entry: Entry, only: int | None = None) -> None:
         """Takes both descriptors over. With `only`, just so many bytes pass, and only inwards.
 

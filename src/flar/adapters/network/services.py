@@ -1,9 +1,8 @@
-"""The proxy, the forwarded ports and the connection log, as services of a run.
+"""The proxy and the connection log, as services of a run.
 
 What needs trio is imported when the serving starts, after the agent has.
 """
 
-import errno
 import logging
 import os
 import socket
@@ -12,20 +11,17 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from flar.adapters.network.listeners import on_loopback
 from flar.adapters.network.tuning import tune
 from flar.adapters.sandbox.live import LiveSandbox
 from flar.domain.connections import ConnectionLog, RunLog
-from flar.domain.errors import SandboxError
 from flar.domain.plan import Plan
 from flar.domain.run import Finding, Report, Run
 from flar.domain.upstream import basic
 
 if TYPE_CHECKING:
-    from trio.socket import SocketType
-
     from flar.adapters.network.dialling import Dialler
     from flar.adapters.network.proxy import Interceptor
+    from flar.adapters.network.tunnels import Tunnels
     from flar.adapters.sandbox.loop import Loop
 
 log = logging.getLogger(__name__)
@@ -34,9 +30,27 @@ _SAVE_SECONDS = 1
 Interception = Callable[[LiveSandbox, "Dialler", "Loop"], "Interceptor | None"]
 
 
-class ProxyService:
+class Outlet:
+    """The one way out that all services of a run share, with its policy, log and credentials."""
+
     def __init__(self, connections: ConnectionLog, interception: Interception) -> None:
         self._connections, self._interception = connections, interception
+        self._tunnels: Tunnels | None = None
+
+    def of(self, sandbox: LiveSandbox, loop: "Loop") -> "Tunnels":
+        if self._tunnels is None:
+            from flar.adapters.network.dialling import Dialler
+            from flar.adapters.network.tunnels import Tunnels
+
+            dialler = Dialler(lambda: sandbox.plan.routes, self._connections, loop.tasks)
+            interceptor = cache(partial(self._interception, sandbox, dialler, loop))
+            self._tunnels = Tunnels(dialler, loop, interceptor)
+        return self._tunnels
+
+
+class ProxyService:
+    def __init__(self, outlet: Outlet) -> None:
+        self._outlet = outlet
         self._listeners: list[socket.socket] = []
 
     def bind(self, plan: Plan) -> Plan:
@@ -55,65 +69,16 @@ class ProxyService:
             self._listeners = sandbox.listen(sandbox.plan.proxy_port)
 
     async def serve(self, loop: "Loop") -> None:
-        from flar.adapters.network.dialling import Dialler
-        from flar.adapters.network.proxy import Proxy
-
-        plan = self._sandbox.plan
-        dialler = Dialler(plan.routes, self._connections, loop.tasks)
-        authorization = basic(plan.proxy_user.encode()).encode() if plan.proxy_user else b""
-        interceptor = cache(partial(self._interception, self._sandbox, dialler, loop))
-
-        async def handle(client: "SocketType") -> None:
-            await Proxy(client, dialler, loop.relay, authorization, interceptor()).run()
-
+        user = self._sandbox.plan.proxy_user
+        authorization = basic(user.encode()).encode() if user else b""
         for listener in self._listeners:
-            loop.listen(listener, partial(loop.handle, handle, loop.pending))
+            # Most requests can then be served without a wait, and so without a task.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 1)
+            tunnels = self._outlet.of(self._sandbox, loop)
+            loop.listen(listener, partial(tunnels.accept_for_proxy, authorization))
 
     def close(self, report: Report) -> None:
         pass
-
-
-class PortsService:
-    """`-allow-port` and `--publish`."""
-
-    def __init__(self, connections: ConnectionLog) -> None:
-        self._connections = connections
-
-    def open(self, sandbox: LiveSandbox) -> None:
-        self._sandbox, plan = sandbox, sandbox.plan
-        self._allowed = [each for port in plan.routes.egress.ports for each in sandbox.listen(port)]
-        self._published = [each for port in plan.published for each in _publish(port)]
-        sandbox.listeners += self._published
-
-    async def serve(self, loop: "Loop") -> None:
-        from flar.adapters.network.forwarding import Forward, host_socket
-
-        for listener in (*self._allowed, *self._published):
-            is_published = listener in self._published
-            forward = Forward(
-                listener.getsockname()[1],
-                is_published,
-                self._sandbox.new_socket if is_published else host_socket,
-                loop.relay,
-                self._connections,
-                loop.tasks,
-                loop.pending,
-            )
-            loop.listen(listener, forward.accept)
-
-    def close(self, report: Report) -> None:
-        for listener in self._published:
-            listener.close()
-
-
-def _publish(port: int) -> list[socket.socket]:
-    try:
-        return on_loopback(port)
-    except OSError as error:
-        remedy = "Stop what listens there" if error.errno == errno.EADDRINUSE else "Drop it"
-        raise SandboxError(
-            f"cannot publish port {port}: {error.strerror}. {remedy}, or use another port."
-        ) from None
 
 
 class ConnectionRecorder:
@@ -148,6 +113,6 @@ class ConnectionRecorder:
                 self._connections.note("localhost", port, "blocked", reason, f"-allow-port {port}")
         # The recovery process has an empty log, and so leaves the last saved one alone.
         if (final := self._connections.snapshot()).hosts:
-            if summary := final.blocked_summary():
+            if summary := final.blocked_summary(self._sandbox.run.policy):
                 report(Finding(summary))
             self._save(self._sandbox.run, final)

@@ -16,6 +16,11 @@ def reset(connection: AnySocket) -> None:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
+def abort(fd: int) -> None:
+    with socket.socket(fileno=fd) as connection:
+        reset(connection)
+
+
 @contextmanager
 def borrowed(fd: int) -> Iterator[socket.socket]:
     connection = socket.socket(fileno=fd)

@@ -25,9 +25,11 @@ class LiveSandbox:
         self.status: int | None = None
         """The command's exit status, once it is known."""
 
-    def new_socket(self, family: int) -> socket.socket:
-        """A TCP socket in the sandbox's network."""
-        return self._helper.new_socket(family)
+    def new_socket(
+        self, family: int, kind: int = socket.SOCK_STREAM, protocol: int = 0
+    ) -> socket.socket:
+        """In the sandbox's network."""
+        return self._helper.new_socket(family, kind, protocol)
 
     def listen(self, port: int) -> list[socket.socket]:
         """On the sandbox's loopback. Connections wait in the backlog until they are served."""

@@ -37,6 +37,18 @@ class Namespace:
                 os._exit(1)
         return os.waitpid(child, 0)[1] == 0
 
+    def output(self, work: Callable[[], bytes]) -> bytes | None:
+        """What `work` returns in such a child, up to 64 KiB. None if it does not end well."""
+        reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+
+        def send() -> None:
+            os.write(writer, work())
+
+        with open(reader, "rb") as answer:
+            with open(writer, "wb"):
+                has_ended_well = self.run(send)
+            return answer.read() if has_ended_well else None
+
     def enter(self, *others: "Namespace") -> None:
         # bubblewrap may nest a second user namespace; the rights are in the one that owns this.
         libc.call("setns", fcntl.ioctl(self._fd, NS_GET_USERNS), 0)
@@ -62,8 +74,8 @@ class NamespaceHelper:
         if not self._channel.recv(1):
             raise OSError(errno.EPERM, os.strerror(errno.EPERM))
 
-    def new_socket(self, family: int) -> socket.socket:
-        self._channel.send(bytes([family]))
+    def new_socket(self, family: int, kind: int, protocol: int) -> socket.socket:
+        self._channel.send(bytes([family, kind, protocol]))
         answer, fds, _, _ = socket.recv_fds(self._channel, 1, 1)
         if not fds:
             number = answer[0] if answer else errno.EPIPE
@@ -78,9 +90,10 @@ def _serve(channel: socket.socket, has_network: bool, protects_devices: bool) ->
         return
     _enter(int(pid), has_network, protects_devices)
     channel.send(b".")
-    while family := channel.recv(1):
+    while request := channel.recv(3):
+        family, kind, protocol = request
         try:
-            made = socket.socket(family[0], socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+            made = socket.socket(family, kind | socket.SOCK_NONBLOCK, protocol)
         except OSError as error:
             channel.send(bytes([error.errno or errno.EIO]))
             continue

@@ -114,6 +114,12 @@ class TerminalRelay:
             return False
         return True
 
+    def interject(self, line: bytes) -> bool:
+        """As output of the sandbox's, so that it falls within no escape sequence."""
+        if not (self._pty and self._pty.modes()[LFLAG] & _LINE_MODE == _LINE_MODE):
+            return False
+        return os.write(self._pty.slave, line) > 0
+
     def suspend(self) -> None:
         """The command has stopped, so flar does. Only the user's own key stops flar's whole job."""
         self._drain()

@@ -41,6 +41,16 @@ class StandardStreams:
         """The end of what the sandbox has written to its terminal."""
         return self._terminal.last_output if self._terminal else b""
 
+    def interject(self, message: str) -> bool:
+        """Says a line while the command runs. False if a program's interface has the terminal."""
+        line = f"flar: {message}\n".encode()
+        try:
+            if os.isatty(2):
+                return self._terminal is not None and self._terminal.interject(line)
+            return os.write(2, line) > 0
+        except OSError:  # Nobody reads it now.
+            return False
+
     def prepare(self, inner_terminal: str) -> tuple[dict[int, int], dict[int, str]]:
         """For each stream, either a descriptor to pass or a device that is to be opened inside."""
         passed: dict[int, int] = {}

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from flar.app.cli import Request
 from flar.app.launcher import Launcher
 from flar.app.resolver import PolicyResolver, ResolvedRun
+from flar.domain import publishing
 from flar.domain.agent import command_line
 from flar.domain.errors import AgentMissingError
 from flar.domain.ports import Installs, Terminal
@@ -40,10 +41,13 @@ class RunCommand:
         """A config file serves every run, and only one can have a port. With a flag, it fails."""
         if resolved.policy.network == "host":
             return resolved
-        ports = []
-        for port in resolved.policy.publish:
-            if port in request.settings.publish or self._is_port_free(port):
-                ports.append(port)
-            else:
-                self._terminal.say(f"port {port} is taken on the host, so it is not published.")
-        return resolved._replace(policy=resolved.policy._replace(publish=tuple(ports)))
+        named = publishing.expand(request.settings.publish)
+        busy = [
+            each
+            for each in publishing.checked(resolved.policy.publish, allowed=())
+            if each not in named and not self._is_port_free(each.host)
+        ]
+        for each in busy:
+            self._terminal.say(f"port {each.host} is taken on the host, so it is not published.")
+        publish = publishing.without(resolved.policy.publish, busy)
+        return resolved._replace(policy=resolved.policy._replace(publish=publish))
