@@ -126,8 +126,10 @@ def test_a_run_cannot_take_a_file_from_under_a_pattern(scene):
     scene.write("work/alpha/a/.env", "secret")
     scene.write("work/alpha/.flar.json", {"hide": [".env*"]})
     scene.inside("mv a node_modules; mv a/.env a/open; chmod 0 a; true")
+    assert "a is locked" in scene.flar("exec", "true", status=125).stderr
+    scene.outside("chmod 700 a")
     scene.inside(f"echo '{json.dumps({'hide': ['.env*', '!.env']})}' > .flar.json")
-    assert scene.inside("chmod 700 a; cat a/.env a/open */.env; true").stdout == ""
+    assert scene.inside("cat a/.env a/open */.env; true").stdout == ""
 
 
 def test_the_system_is_read_only(scene):

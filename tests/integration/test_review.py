@@ -131,6 +131,17 @@ def test_a_file_that_exists_at_launch_never_changes_on_the_host(ignoring, how):
     assert read(scene, SETTINGS) == MINE
 
 
+def test_locking_the_folder_does_not_get_round_the_review(ignoring):
+    mine = ignoring.write(f"work/alpha/{SETTINGS}", MINE)
+    ignoring.inside("chmod 0 .claude")
+    assert (
+        "inside only"
+        in ignoring.inside(f"chmod 700 .claude; {put(SETTINGS)}; chmod 0 .claude").stderr
+    )
+    ignoring.outside("chmod 700 .claude")
+    assert mine.read_text() == MINE
+
+
 def test_moving_the_folder_does_not_get_round_the_mount(ignoring):
     mine = ignoring.write(f"work/alpha/{SETTINGS}", MINE)
     assert "set aside" in ignoring.inside(f"mv .claude old; {put(SETTINGS)}").stderr

@@ -51,7 +51,7 @@ def test_undo_gives_the_first_tree_again(scene, seed):
         command = [*flar, "exec", "--", PYTHON, "-c", source, f"{seed} {round}", outside]
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         with subprocess.Popen(command, cwd=scene.project, env=scene.env, **options) as run:
-            assert run.stdout.readline() == b"ready\n"
+            assert run.stdout.readline() == b"ready\n", run.stderr.read()
             marker.touch()
             errors = run.communicate(b"\n")[1]
         assert run.returncode == 0, errors

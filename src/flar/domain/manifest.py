@@ -134,6 +134,13 @@ class Manifest(NamedTuple):
         stamp = STAMP.unpack_from(folder.stamps, number * STAMP.size)
         return Entry._make((*stamp, digest, self.folders.get(path, folder).area))
 
+    def locked_above(self, path: str) -> str:
+        """A folder on the way to `path` that its owner cannot enter, if there is one."""
+        while path := path.rpartition("/")[0]:
+            if (entry := self.entry(path)) and not entry.mode & stat.S_IXUSR:
+                break
+        return path
+
     def work_tree(self) -> "Manifest":
         folders = {path: each for path, each in self.folders.items() if not path.startswith("/")}
         return self._replace(folders=folders)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from flar.adapters.linux.safefs import ROOT, Tree
 from flar.adapters.snapshots.store import store_of
-from flar.adapters.snapshots.walk import open_file
+from flar.adapters.snapshots.walk import entered, open_file
 from flar.domain import outside_writes, summaries
 from flar.domain.manifest import join
 from flar.domain.plan import PlanFragment, private_folder
@@ -109,8 +109,8 @@ def _keep(tree: Tree, path: str, kind: str, dest: str, room: int) -> int | None:
             return None
         parent, _, name = path.rpartition("/")
         with (
-            tree.sub(parent) as folder,
-            open(open_file(folder.fd, name), "rb") as source,
+            entered(parent, top=tree) as folder,
+            open(open_file(folder, name), "rb") as source,
             ROOT.replacing(dest, 0o600 | status.st_mode & 0o100) as file,
         ):
             file.writelines(iter(lambda: source.read(1 << 20), b""))

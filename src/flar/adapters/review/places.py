@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from flar.adapters.linux.safefs import ABSENT, ROOT, resolve_links
 from flar.adapters.parsing import formats
 from flar.adapters.snapshots import records
-from flar.adapters.snapshots.walk import entry_of, open_file
+from flar.adapters.snapshots.walk import entered, entry_of, open_file
 from flar.domain import review
 from flar.domain.manifest import Entry, Manifest, in_dependencies
 from flar.domain.ports import Profiles
@@ -98,7 +98,7 @@ def read_file(path: str) -> bytes | None:
         found = ROOT.stat(path)
         if ROOT.kind(path) != "file" or not found or found.st_size > MAX_SETTINGS:
             return None
-        with ROOT.sub(parent) as folder, open(open_file(folder.fd, name), "rb") as file:
+        with entered(parent) as folder, open(open_file(folder, name), "rb") as file:
             return file.read(MAX_SETTINGS)
     except (*ABSENT, PermissionError):
         # Another user's file is closed to the user's agent as well.

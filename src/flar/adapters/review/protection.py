@@ -10,7 +10,7 @@ from flar.adapters.review.private import PrivateFiles
 from flar.adapters.review.visibility import GitVisibility
 from flar.adapters.snapshots.records import DamagedRecordError
 from flar.adapters.snapshots.store import Mounted, SnapshotStore
-from flar.adapters.snapshots.walk import Identity, Walked, identity_of, open_file
+from flar.adapters.snapshots.walk import Identity, Walked, entered, identity_of, open_file
 from flar.domain import private_files, review, summaries
 from flar.domain.manifest import Entry, Manifest
 from flar.domain.paths import within, within_any
@@ -46,7 +46,9 @@ class Protection:
         bases |= {path: "" for path in versions.keys() - bases.keys() if _has_room(listing, path)}
         closed = [*hidden, *(path for path in run.policy.ro if within(path, root)), *opened(run)]
         bases = {
-            path: base for path, base in bases.items() if not within_any(f"{root}/{path}", closed)
+            path: base
+            for path, base in bases.items()
+            if not within_any(f"{root}/{path}", closed) and not listing.locked_above(path)
         }
         visibility = self._visibility.of(run.workspace, bases, walked.repositories, answers=answers)
         paths = [
@@ -92,8 +94,11 @@ def identity_if_alone(path: str) -> Identity | None:
     if ROOT.kind(path) != "file":
         return None
     parent, _, name = path.rpartition("/")
-    with ROOT.sub(parent) as folder:
-        fd = open_file(folder.fd, name)
+    try:
+        with entered(parent) as folder:
+            fd = open_file(folder, name)
+    except PermissionError:
+        return None  # It is another user's.
     try:
         identity = identity_of(fd)
         return identity if identity[1] and os.fstat(fd).st_nlink == 1 else None

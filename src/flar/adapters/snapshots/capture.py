@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from flar.adapters.linux.safefs import ABSENT, ROOT
 from flar.adapters.snapshots.contents import CHUNK, Contents
-from flar.adapters.snapshots.walk import entry_of, open_file, open_folder
+from flar.adapters.snapshots.walk import entered, entry_of, open_file
 from flar.domain import manifest
 from flar.domain.manifest import NO_CONTENT, STAMP, Entry, Folder, Manifest, join
 
@@ -144,10 +144,8 @@ class _Copier:
         self._may_link = may_link
 
     def folder(self, path: str, folder: Folder, entries: Iterable[tuple[str, Entry]]) -> Folder:
-        parent, _, name = path.rstrip("/").rpartition("/")
-        with suppress(*ABSENT), ROOT.sub(parent) as above, open_folder(above.fd, name) as fd:
-            if fd is not None:
-                return self._copy_all(fd, folder, entries)
+        with suppress(*ABSENT), entered(path) as fd:
+            return self._copy_all(fd, folder, entries)
         # It went since it was listed.
         return Folder(folder.area)
 

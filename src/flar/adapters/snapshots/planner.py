@@ -19,6 +19,7 @@ from flar.domain.manifest import Manifest
 from flar.domain.mounts import Mount, fresh, pin
 from flar.domain.plan import PlanFragment, Step
 from flar.domain.ports import Stores
+from flar.domain.review import relative
 from flar.domain.run import Run
 
 _STALE_SECONDS = 2
@@ -34,6 +35,11 @@ class SnapshotPlanner:
     def plan(self, run: Run) -> PlanFragment:
         store, walked = store_of(self._stores, run.workspace), self._surveys.of(run).walked
         hidden = self._surveys.hidden(run)
+        for path in hidden:
+            if locked := walked.manifest.locked_above(relative(path, run.workspace.root) or ""):
+                raise SandboxError(
+                    f"cannot hide {path}, since {locked} is locked. Run chmod u+rx on it."
+                )
         protected = self._protection.plan(run, store, walked, hidden)
         private = PrivateFiles(store, run)
         launch = Launch(

@@ -4,12 +4,12 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 from flar.adapters.linux.safefs import ABSENT, ROOT, by_descriptor
 from flar.adapters.snapshots.capture import digest_of
 from flar.adapters.snapshots.contents import Contents, MissingContentError
-from flar.adapters.snapshots.walk import entry_of, with_rights
+from flar.adapters.snapshots.walk import entered, entry_of
 from flar.domain.changes import TOP, Change, Changes
 from flar.domain.manifest import MAX_FILE, Entry
 from flar.domain.undo import moves
@@ -162,11 +162,8 @@ class RestorableTree:
     def _parent(self, path: str, rights: int = 0o300) -> Iterator[tuple[int, str]]:
         """The folder that holds `path`, with its owner's `rights` for the time being."""
         above, _, name = (self._root if path == TOP else f"{self._root}/{path}").rpartition("/")
-        with ROOT.sub(above) as folder, ExitStack() as stack:
-            found = os.fstat(folder.fd)
-            if found.st_mode & rights != rights and found.st_uid == os.geteuid():
-                stack.enter_context(with_rights(folder.fd, rights))
-            yield folder.fd, name
+        with entered(above, rights) as folder:
+            yield folder, name
 
 
 def _is_folder(entry: Entry | None) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from flar.adapters.linux.safefs import ABSENT, ROOT, by_descriptor
+from flar.adapters.linux.safefs import ABSENT, ROOT, Tree, by_descriptor
 from flar.domain import manifest
 from flar.domain.manifest import STAMP, Area, Entry, Folder, Manifest, join
 
@@ -53,7 +53,7 @@ def walk_some(root: str, wanted: Callable[[str], bool]) -> dict[str, Folder]:
     folders: dict[str, Folder] = {}
 
     def enter(parent: int, name: str, path: str) -> None:
-        with open_folder(parent, name) as fd:
+        with _open_folder(parent, name) as fd:
             if fd is not None and path.count("/") < manifest.MAX_DEPTH:
                 names = [each for each in sorted(os.listdir(fd)) if wanted(join(path, each))]
                 folders[join(root, path).rstrip("/")], below = _list(fd, names, "work")
@@ -81,7 +81,7 @@ class _Walker:
         if path.count("/") >= manifest.MAX_DEPTH:
             self.folders[path] = Folder("unread")
             return
-        # Nearly every folder is open, and for those `open_folder` would add a fifth to the walk.
+        # Nearly every folder is open, and for those `_open_folder` would add a fifth to the walk.
         found = len(self.repositories)
         try:
             fd = os.open(name, _LIST, dir_fd=parent)
@@ -95,7 +95,7 @@ class _Walker:
         except PermissionError:
             del self.repositories[found:]
         try:
-            with open_folder(parent, name) as unlocked:
+            with _open_folder(parent, name) as unlocked:
                 if unlocked is not None:
                     self._read(unlocked, path, area, siblings)
         except PermissionError:
@@ -191,7 +191,7 @@ def identity_of(fd: int) -> Identity:
 
 
 @contextmanager
-def open_folder(parent: int, name: str) -> Iterator[int | None]:
+def _open_folder(parent: int, name: str) -> Iterator[int | None]:
     """A folder that can be listed and entered even if chmod has locked it. None if it is gone."""
     try:
         fd = os.open(name, _LIST, dir_fd=parent)
@@ -215,6 +215,18 @@ def open_folder(parent: int, name: str) -> Iterator[int | None]:
                 yield fd
 
 
+@contextmanager
+def entered(path: str, rights: int = 0o100, top: Tree = ROOT) -> Iterator[int]:
+    """A folder's descriptor, with its owner's `rights` for the time being. It cannot be listed."""
+    with top.sub(path) as folder:
+        found = os.fstat(folder.fd)
+        if found.st_mode & rights == rights or found.st_uid != os.geteuid():
+            yield folder.fd
+        else:
+            with _with_rights(folder.fd, rights):
+                yield folder.fd
+
+
 def open_file(folder: int, name: str) -> int:
     """For reading, even if chmod has locked it. The caller checks that it is a regular file.
 
@@ -234,12 +246,12 @@ def _unlocked(parent: int, name: str, rights: int) -> Iterator[str]:
         found = os.fstat(handle)
         if stat.S_ISLNK(found.st_mode) or found.st_uid != os.geteuid():
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), name)
-        with with_rights(handle, rights):
+        with _with_rights(handle, rights):
             yield by_descriptor(handle)
 
 
 @contextmanager
-def with_rights(fd: int, rights: int) -> Iterator[None]:
+def _with_rights(fd: int, rights: int) -> Iterator[None]:
     mode = stat.S_IMODE(os.fstat(fd).st_mode)
     os.chmod(by_descriptor(fd), mode | rights)
     try:
