@@ -93,14 +93,15 @@ def _add_host_sessions(stamps: Stamps, tree: Tree, path: str, finder: Finder) ->
     except ABSENT:
         return
     with folder:
-        fd, log = folder.fd, finder.log.removeprefix("{path}")
+        fd, lstat, log = folder.fd, os.lstat, finder.log.removeprefix("{path}")
+        start = f"{path}/"
         for name in matching(os.listdir(by_descriptor(fd)), finder.glob.rpartition("/")[2]):
             try:
-                status = os.lstat(name + log, dir_fd=fd)
+                status = lstat(name + log, dir_fd=fd)
+                stamps[start + name] = status.st_ctime_ns + status.st_size
             except (*ABSENT, PermissionError):
-                stamps[f"{path}/{name}"] = 0
-            else:
-                stamps[f"{path}/{name}"] = status.st_ctime_ns + status.st_size
+                # The survey counts such a session as damaged.
+                stamps[start + name] = 0
 
 
 def _packed(stamps: Mapping[str, int]) -> bytes:
