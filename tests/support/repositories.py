@@ -78,11 +78,11 @@ class Shell:
         return seen[0]
 
     def end(self):
-        """What flar says at exit."""
+        """What flar says at exit, less what it offers to undo."""
         errors = self.process.communicate("exit 0\n")[1]
         assert self.process.returncode == 0, errors
         assert "Traceback" not in errors, errors
-        return errors
+        return "".join(line for line in errors.splitlines(True) if "flar undo" not in line)
 
 
 def assert_sound(scene, cwd=None):

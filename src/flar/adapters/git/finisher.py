@@ -19,7 +19,7 @@ from flar.domain.run import Finding, Report, Run
 if TYPE_CHECKING:
     from flar.adapters.git.disarming import Disarming
 
-_PATIENCE_SECONDS = 3.0
+_PATIENCE_SECONDS = 2.0
 
 
 class GitFinisher:

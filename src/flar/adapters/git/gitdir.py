@@ -62,6 +62,8 @@ class GitDir:
         self.locks: set[str] = set()
         self.on_folder: Callable[[str, int], None] | None = None
         """Gets each folder's path and descriptor before the folder is listed."""
+        self.restores_modes = False
+        """Whether to undo a chmod that locks the owner out. Never for the host's."""
         self._drafts: set[str] = set()
 
     @property
@@ -73,6 +75,7 @@ class GitDir:
 
     def scan(self) -> None:
         self.stamps, self.recent, self.locks = {}, set(), set()
+        self._restore_mode("", os.fstat(self.tree.fd))
         self._scan("")
 
     def rescan(self, paths: Iterable[str]) -> set[str]:
@@ -115,6 +118,7 @@ class GitDir:
 
     def _note(self, path: str, status: os.stat_result) -> bool:
         """Whether it is a folder to look into."""
+        self._restore_mode(path, status)
         if stat.S_ISDIR(status.st_mode) and self._enters(path):
             self.stamps[path] = FOLDER
             return True
@@ -128,6 +132,17 @@ class GitDir:
             if is_recent(status):
                 self.recent.add(path)
         return False
+
+    def _restore_mode(self, path: str, status: os.stat_result) -> None:
+        needed = 0o700 if stat.S_ISDIR(status.st_mode) else 0o400
+        if self.restores_modes and status.st_mode & needed != needed:
+            with suppress(*ABSENT):
+                handle = self.tree.handle(path) if path else os.dup(self.tree.fd)
+                try:
+                    if not stat.S_ISLNK(mode := os.fstat(handle).st_mode):
+                        os.chmod(by_descriptor(handle), stat.S_IMODE(mode) | needed | 0o200)
+                finally:
+                    os.close(handle)
 
     def read(self, path: str, limit: int = MAX_FILE) -> bytes | None:
         """None if no file is there. An empty folder can stand where a ref once had children."""

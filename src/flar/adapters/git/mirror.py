@@ -47,6 +47,7 @@ class Mirror:
         enters = is_carried if repository else lambda _: True
         self.host = GitDir(ROOT.sub(path), key_of(folder), enters)
         self.private = GitDir(ROOT.sub(f"{folder}/{PRIVATE}", create=True), "", enters)
+        self.private.restores_modes = True
         self.is_unreadable = False
         """Whether the private side could not be scanned."""
         self.is_pending = False

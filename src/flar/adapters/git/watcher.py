@@ -30,7 +30,7 @@ class Sandbox(Protocol):
 
 
 class GitWatcher:
-    name = "the git watcher"
+    name = "git"
 
     def __init__(self, stores: Stores, gits: Gits) -> None:
         self._stores, self._gits = stores, gits

@@ -1,0 +1,217 @@
+"""Conflicts, damage, kills and a full disk cost the host nothing, and the sandbox no commit."""
+
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+from support.repositories import COMMIT, STATE, Shell, assert_sound
+from support.scene import FLAR, crash, name_of, processes_with, signal_all, snapshot, wait_for
+
+
+@contextmanager
+def paused_watcher(scene, shell):
+    """Neither side learns of the other's changes meanwhile."""
+    shell("git tag watched")
+    wait_for(lambda: scene.git("tag") == "watched")
+    (lock,) = scene.state.glob("*/alpha-*/git/runs")
+    hold = "import fcntl, os, sys; fcntl.flock(os.open(sys.argv[1], 0), fcntl.LOCK_EX); print(flush=True); input()"
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", hold, lock], **options) as holder:
+        holder.stdout.readline()
+        try:
+            yield
+        finally:
+            holder.communicate(b"\n")
+
+
+def rescued(scene, what="%(subject)"):
+    return scene.git("for-each-ref", f"--format={what}", "refs/flar/rescued")
+
+
+def test_when_both_move_a_branch_the_hosts_stays_and_the_other_is_kept(scene):
+    scene.repository()
+    shell = Shell(scene)
+    with paused_watcher(scene, shell):
+        shell(f"{COMMIT} inside; git branch a/b; echo i > file; git stash -q -m i")
+        scene.outside(f"{COMMIT} host; git branch a; echo h > file; git stash -q -m h")
+    shell.await_agreement()
+    shell("git for-each-ref --format='delete %(refname)' refs/flar | git update-ref --stdin")
+    said = shell.end()
+    assert scene.git("log", "-1", "--format=%s") == "host"
+    assert rescued(scene) == "inside\ninside"
+    assert all(name in said for name in rescued(scene, "%(refname)").split())
+    assert scene.git("stash", "list", "--format=%s") == "On main: i\nOn main: h"
+    assert_sound(scene)
+
+
+def test_when_both_stage_and_configure_each_keeps_what_the_other_left_alone(scene):
+    scene.repository()
+    shell = Shell(scene)
+    with paused_watcher(scene, shell):
+        for side, run in (("inside", shell), ("host", scene.outside)):
+            run(f"echo {side} | tee file {side}; git add file {side}")
+            run(f"git config branch.main.description {side}; git config branch.{side}.rebase true")
+    shell.await_agreement()
+    said = shell.end()
+    assert (scene.git("ls-files"), scene.git("show", ":file")) == ("file\nhost\ninside", "host")
+    assert scene.git("show", f"{rescued(scene, '%(refname)')}:file") == "inside"
+    assert scene.git("config", "--get-regexp", "^branch").split()[1::2] == ["host", "true", "true"]
+    assert ("file was staged both" in said, "branch.main.description" in said) == (True, True)
+
+
+@pytest.mark.parametrize("is_live", [False, True], ids=["at exit", "live"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "rm -rf .git",
+        "rm -rf .git; git init -q",
+        "rm -rf .git/refs",
+        "rm -rf .git/refs/*/* .git/logs",
+        "rm .git/packed-refs",
+        "rm .git/index; : > .git/config",
+        "echo junk | tee .git/HEAD .git/index .git/config",
+        "cd .git; for f in index config packed-refs shallow; do rm -f $f; mkfifo $f; done",
+        "cd .git; mv refs r; ln -s ~ refs; rm -r logs; ln -s / logs",
+        "chmod -R 0 .git/refs .git/index .git/config .git/packed-refs",
+        "mkdir -p .git/refs/heads/$(seq -s/ 60)",
+    ],
+)
+def test_a_wrecked_directory_publishes_nothing_and_is_rebuilt(scene, damage, is_live):
+    scene.repository()
+    scene.outside("git branch a; git tag v; git remote add o https://example.org/x; echo 2 > file; git stash -q; touch n; git add n")
+    scene.inside("git config core.pager private")
+    before, state = snapshot(scene.project / ".git"), scene.outside(STATE).stdout
+    if is_live:
+        shell = Shell(scene)
+        shell(f"sleep 0.05; {damage}", None)
+        shell.await_agreement()
+        shell.end()
+    else:
+        scene.inside(damage, status=None)
+    assert snapshot(scene.project / ".git") == before
+    assert scene.inside(f"{STATE}git config core.pager").stdout == f"{state}private\n"
+
+
+def test_removing_a_branchs_file_does_not_rewind_it(scene):
+    scene.repository()
+    shell = Shell(scene)
+    shell(f"{COMMIT} two; git branch new")
+    shell.await_agreement()
+    shell("rm .git/refs/heads/main")
+    shell.await_agreement()
+    shell("rm -rf .git", None)
+    shell.end()
+    assert scene.git("for-each-ref", "--format=%(subject)") == "two\ntwo"
+
+
+def test_expiring_the_reflog_inside_costs_the_host_nothing(scene):
+    scene.repository()
+    scene.outside(f"{COMMIT} dropped; git reset -q --hard HEAD~")
+    dropped = scene.git("rev-parse", "HEAD@{1}")
+    scene.inside("git reflog expire --expire=now --all; git gc -q --prune=now")
+    assert scene.git("rev-parse", "HEAD@{1}") == dropped
+    assert_sound(scene)
+
+
+def test_several_sandboxes_work_on_one_repository(scene):
+    scene.repository()
+    tree = scene.home / "work/tree"
+    scene.git("worktree", "add", "-q", tree)
+    shells = [Shell(scene), Shell(scene), Shell(scene, cwd=tree)]
+    for number, shell in enumerate(shells):
+        commit = f"git update-ref refs/heads/b{number} $(git commit-tree -m $n -p b{number} HEAD:)"
+        shell.send(f"git branch b{number}; for n in $(seq 15); do {commit}; done")
+    for shell in shells:
+        shell.receive()
+    shells[2](f"{COMMIT} tree")
+    for shell in shells:
+        wait_for(lambda shell=shell: shell("git rev-list --count --branches") == scene.outside("git rev-list --count --branches").stdout != "")
+    wait_for(lambda: shells[0]("git log -1 --format=%s tree") == "tree\n")
+    assert [shell.end() for shell in shells] == ["", "", ""]
+    assert [scene.git("rev-list", "--count", f"b{n}") for n in range(3)] == ["16"] * 3
+    assert_sound(scene)
+
+
+def test_a_gitlink_waits_for_the_projects_last_sandbox(scene):
+    scene.repository()
+    other = Shell(scene, command="gate")
+    scene.inside(f"git init -q n; git -C n commit -qm n --allow-empty; git add n 2>&1; {COMMIT} link")
+    assert scene.git("ls-files") == "file"
+    other.end()
+    assert (scene.git("ls-files"), scene.git("log", "-1", "--format=%s")) == ("file\nn", "link")
+
+
+@pytest.mark.parametrize("command", [("exec", "true"), ("status",), ("forget", "--yes")])
+def test_after_a_kill_the_next_command_delivers(scene, command):
+    scene.repository()
+    shell = Shell(scene)
+    with paused_watcher(scene, shell):
+        shell(f"{COMMIT} pending; touch .git/index.lock")
+        crash(shell.marker)
+    assert scene.git("log", "-1", "--format=%s") == "first"
+    scene.flar(*command)
+    assert scene.git("log", "-1", "--format=%s") == "pending"
+    scene.inside("git reset -q")
+
+
+def test_a_lock_on_the_host_is_respected_and_forget_refuses(scene):
+    scene.repository()
+    lock = scene.write(scene.project / ".git/refs/heads/main.lock", "")
+    assert "refs/heads/main.lock" in scene.inside(f"{COMMIT} pending").stderr
+    assert scene.flar("forget", "--yes", status=None).returncode != 0
+    lock.unlink()
+    scene.flar("forget", "--yes")
+    assert scene.git("log", "-1", "--format=%s") == "pending"
+
+
+def test_flars_own_lock_is_removed_after_a_kill(scene):
+    scene.repository()
+    shell = Shell(scene)
+    with paused_watcher(scene, shell):
+        shell(f"{COMMIT} pending")
+        crash(shell.marker)
+    die_at_the_rename = """
+import os, sys
+from flar.adapters.git.gitdir import GitDir
+from flar.adapters.git.store import key_of
+from flar.adapters.linux.safefs import ROOT
+with GitDir(ROOT.sub(sys.argv[1]), key_of(sys.argv[2])).lock("refs/heads/main"):
+    os._exit(0)"""
+    (folder,) = (path.parent for path in scene.state.glob("*/alpha-*/git/*/journal"))
+    scene.run(sys.executable, "-c", die_at_the_rename, scene.project / ".git", folder)
+    assert (scene.project / ".git/refs/heads/main.lock").exists()
+    scene.inside("true")
+    assert scene.git("log", "-1", "--format=%s") == "pending"
+    assert_sound(scene)
+
+
+@pytest.mark.parametrize("full", ["project", "state"])
+def test_after_a_full_disk_the_next_command_delivers(scene, full):
+    """The project and flar's state are on different file systems here."""
+    small = scene.project if full == "project" else scene.folder(".local/state")
+    filler = scene.project / ".git/filler" if full == "project" else small / "filler"
+    script = f"""set -e; mount -t tmpfs -o size=3m none {small}; cd {scene.project}
+        git init -qb main; head -c 200000 /dev/urandom > big; git remote add o https://example.org/x; {COMMIT} first
+        mkfifo ~/go; cp .git/config ~/config
+        {FLAR} exec -- sh -c 'git add big; git commit -qm second; git remote add p https://example.org/y; touch made; read x' < ~/go 2> ~/said &
+        exec 3> ~/go; exec 4< $(until ls -d {scene.state}/*/alpha-*/git/runs 2>/dev/null; do sleep 0.01; done)
+        until test -e {scene.state}/*/alpha-*/git/*/journal; do sleep 0.002; done; flock 4
+        until test -e made; do sleep 0.01; done; cat /dev/zero > {filler} || true; flock -u 4
+        echo >&3; wait; git log --format=%s; git fsck --no-dangling; git remote get-url o
+        rm {filler}; {FLAR} exec true; git log --format=%s; git status --short big; git remote; git fsck --no-dangling"""
+    done = scene.run("unshare", "-Urm", "sh", "-c", script)
+    assert done.stdout.endswith("https://example.org/x\nsecond\nfirst\no\np\n")
+    assert "No space left" in (scene.home / "said").read_text()
+
+
+def test_when_the_watcher_dies_the_run_ends_and_its_work_arrives(scene):
+    scene.repository()
+    shell = Shell(scene)
+    with paused_watcher(scene, shell):
+        shell(f"{COMMIT} pending")
+        watchers = [pid for pid in processes_with(shell.marker) if name_of(pid) == "flar-git"]
+        signal_all(watchers, signal.SIGKILL)
+    assert (len(watchers), shell.process.wait() != 0) == (1, True)
+    assert scene.git("log", "-1", "--format=%s") == "pending"
