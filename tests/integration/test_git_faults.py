@@ -80,7 +80,9 @@ def test_when_both_stage_and_configure_each_keeps_what_the_other_left_alone(scen
 )
 def test_a_wrecked_directory_publishes_nothing_and_is_rebuilt(scene, damage, is_live):
     scene.repository()
-    scene.outside("git branch a; git tag v; git remote add o https://example.org/x; echo 2 > file; git stash -q; touch n; git add n")
+    scene.outside(
+        "git branch a; git tag v; git remote add o https://example.org/x; echo 2 > file; git stash -q; touch n; git add n"
+    )
     scene.inside("git config core.pager private")
     before, state = snapshot(scene.project / ".git"), scene.outside(STATE).stdout
     if is_live:
@@ -127,7 +129,13 @@ def test_several_sandboxes_work_on_one_repository(scene):
         shell.receive()
     shells[2](f"{COMMIT} tree")
     for shell in shells:
-        wait_for(lambda shell=shell: shell("git rev-list --count --branches") == scene.outside("git rev-list --count --branches").stdout != "")
+        wait_for(
+            lambda shell=shell: (
+                shell("git rev-list --count --branches")
+                == scene.outside("git rev-list --count --branches").stdout
+                != ""
+            )
+        )
     wait_for(lambda: shells[0]("git log -1 --format=%s tree") == "tree\n")
     assert [shell.end() for shell in shells] == ["", "", ""]
     assert [scene.git("rev-list", "--count", f"b{n}") for n in range(3)] == ["16"] * 3
@@ -137,7 +145,9 @@ def test_several_sandboxes_work_on_one_repository(scene):
 def test_a_gitlink_waits_for_the_projects_last_sandbox(scene):
     scene.repository()
     other = Shell(scene, command="gate")
-    scene.inside(f"git init -q n; git -C n commit -qm n --allow-empty; git add n 2>&1; {COMMIT} link")
+    scene.inside(
+        f"git init -q n; git -C n commit -qm n --allow-empty; git add n 2>&1; {COMMIT} link"
+    )
     assert scene.git("ls-files") == "file"
     other.end()
     assert (scene.git("ls-files"), scene.git("log", "-1", "--format=%s")) == ("file\nn", "link")

@@ -238,6 +238,21 @@ def test_a_race_is_never_lost_in_the_sandbox(scene, race):
     assert (hits, (scene.home / "pwned").stat().st_mtime) == (0, 0)
 
 
+def test_with_userns_a_git_directory_swapped_from_a_nested_namespace_is_disarmed(scene):
+    scene.repository()
+    swap = (
+        "import ctypes, os; libc = ctypes.CDLL(None); top = os.open('.', os.O_PATH); "
+        "libc.mount(b'x', b'/tmp', b'tmpfs', 0, None); os.chdir('/tmp'); "
+        "libc.pivot_root(b'.', b'.'); libc.umount2(b'.', 2); "
+        "os.rename('.git', 'old', src_dir_fd=top, dst_dir_fd=top)"
+    )
+    script = f'sleep 0.1; unshare -Urm python3 -c "{swap}" && {NESTED.format(".")}'
+    scene.inside(f"{script}; {APPEND.format('old/config')}", "--userns")
+    assert not is_pwned(scene)
+    assert "pwned" not in (scene.project / "old/config").read_text()
+    assert scene.git("--git-dir=old", "log", "--format=%s") == "first"
+
+
 def test_a_held_gitlink_arrives_once_its_repository_is_harmless(scene):
     prepared(scene, "")
     scene.inside(f"{NESTED.format('a/b')}; git add a/b 2>/dev/null; git commit -qm nested")

@@ -52,7 +52,11 @@ def prepared(scene, git):
 
 
 def random_command(rng, n):
-    names = {"file": rng.choice(FILES), "branch": rng.choice(BRANCHES), "other": rng.choice(BRANCHES)}
+    names = {
+        "file": rng.choice(FILES),
+        "branch": rng.choice(BRANCHES),
+        "other": rng.choice(BRANCHES),
+    }
     date = f"@{1_800_000_000 + n} +0000"
     fixed = f"export GIT_EDITOR=true GIT_AUTHOR_DATE='{date}' GIT_COMMITTER_DATE='{date}'"
     return f"{fixed}; {{ {rng.choice(COMMANDS).format(n=n, **names)}; }} >/dev/null 2>&1; echo $?"
@@ -109,12 +113,19 @@ def test_at_once_and_killed_at_random_no_commit_is_lost(scene, git, seed):
                 else:
                     pids = processes_with(shell.marker)
                     watchers = [pid for pid in pids if name_of(pid) == "flar-git"]
-                    signal_all(watchers if watchers and victim == "watcher" else [shell.process.pid], signal.SIGKILL)
+                    signal_all(
+                        watchers if watchers and victim == "watcher" else [shell.process.pid],
+                        signal.SIGKILL,
+                    )
                     wait_for(lambda shell=shell: not processes_with(shell.marker))
         finally:
             (scene.project / "stop").touch()
     assert "not finished" not in scene.inside("true", *flags).stderr
-    commits = {id for side in ("host", "inside") for id in (scene.project / f"{side}.made").read_text().split()}
+    commits = {
+        id
+        for side in ("host", "inside")
+        for id in (scene.project / f"{side}.made").read_text().split()
+    }
     assert commits - set(scene.git("rev-list", "--all").split()) == set()
     assert scene.inside(STATE, *flags).stdout == scene.outside(STATE).stdout
     assert_sound(scene)

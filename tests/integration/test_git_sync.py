@@ -151,7 +151,7 @@ def test_submodules_work_and_new_ones_arrive_at_exit(scene):
     scene.outside(SUBMODULE)
     shell = Shell(scene, "--ro", scene.other)
     shell(
-        f"set -e; cd libs/sub; {COMMIT} inner; cd ../..; git commit -qam bump; git submodule update; git mv file libs/file; git commit -qm moved"
+        f"set -e; cd libs/sub; {COMMIT} inner; cd ../..; git commit -qam bump; git checkout -q --recurse-submodules HEAD~; git checkout -q main; git submodule -q update; git mv file libs/file; git commit -qm moved"
     )
     shell.await_agreement(f"{STATE}cd libs/sub\n{STATE}")
     shell(
@@ -230,7 +230,7 @@ def test_a_project_whose_repository_lies_elsewhere(scene, kind):
     assert scene.git("status", "--short", cwd=project) == ""
     assert scene.git("branch", "--show-current", cwd=main) == "main"
     scene.git("status", cwd=main.with_name("sibling"))
-    for denied in (f"cat {main}/file", "touch .git"):
+    for denied in (f"cat {main}/file", "rm .git"):
         scene.assert_denied(denied, cwd=project)
 
 

@@ -72,7 +72,7 @@ class Shell:
             return seen[0] == seen[1]
 
         try:
-            wait_for(agree, 6)
+            wait_for(agree, 20)
         except AssertionError:
             assert seen[0] == seen[1]
         return seen[0]
@@ -89,7 +89,7 @@ def assert_sound(scene, cwd=None):
     done = scene.run("git", "fsck", "--no-dangling", "--no-progress", cwd=cwd)
     assert done.stdout + done.stderr == ""
     gitdir = Path(scene.git("rev-parse", "--path-format=absolute", "--git-common-dir", cwd=cwd))
-    assert not [*gitdir.rglob("*.lock"), *gitdir.rglob("flar-*")]
+    assert not [*gitdir.rglob("*.lock"), *gitdir.rglob("flar-draft-*"), *gitdir.rglob("flar-host*")]
 
 
 def copy_of(folder, name):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flar.domain.gitconfig import is_harmless, render
+from flar.domain.gitconfig import is_harmless, parse_plain, render, scripts_named
 
 
 @pytest.mark.parametrize(
@@ -71,3 +71,59 @@ def test_git_reads_back_exactly_what_was_rendered(subsection, value):
         cwd="/",
     )
     assert done.stdout == os.fsencode(f"{key}\n{value}\0")
+
+
+PIECES = [
+    "[core]",
+    '[Remote "a B.c"]',
+    '[a ""]',
+    "\n",
+    "\n\tKey = ",
+    "\n\tk-2 = ",
+    "x",
+    " ",
+    '"',
+    "#",
+    "\\",
+    "é",
+    "=",
+    "\t",
+]
+
+
+@settings(max_examples=150)
+@given(st.lists(st.sampled_from(PIECES), max_size=8))
+def test_what_is_parsed_without_git_is_what_git_reads(pieces):
+    config = "".join(["[core]\n\tkey = ", *pieces]).encode()
+    if (entries := parse_plain(config)) is not None:
+        done = subprocess.run(
+            ["git", "config", "-f", "-", "-lz"], input=config, capture_output=True, cwd="/"
+        )
+        assert done.stdout.decode() == "".join(f"{key}\n{value}\0" for key, value in entries)
+
+
+def test_a_config_as_git_writes_it_needs_no_git():
+    config = b'[core]\n\tbare = false\n[remote "o"]\n\turl = git@a.org:x y\n'
+    assert parse_plain(config) == [("core.bare", "false"), ("remote.o.url", "git@a.org:x y")]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "sure", "possible"),
+    [
+        ("core.fsmonitor", "./watch", ["./watch"], []),
+        ("core.fsmonitor", "true", [], []),
+        ("pager.log", "tools/p --width=1.5 | less", ["tools/p"], []),
+        ("filter.a.clean", "python3 -u tools/clean.py %f", ["tools/clean.py"], []),
+        ("filter.a.clean", "sed -f rules.sed s/a/b/", [], ["rules.sed", "s/a/b/"]),
+        ("hook.a.command", "cd . && sh check", [], [".", "check"]),
+        ("credential.helper", '!"$PWD/my helper" get', ["./my helper"], []),
+        ("core.editor", "./my editor", ["./my"], ["./my editor"]),
+        ("user.name", "./x", [], []),
+    ],
+)
+def test_the_scripts_that_a_setting_names(key, value, sure, possible):
+    found = scripts_named(key, value)
+    assert ([w for w, is_sure in found if is_sure], [w for w, is_sure in found if not is_sure]) == (
+        sure,
+        possible,
+    )

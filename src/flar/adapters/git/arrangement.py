@@ -6,7 +6,7 @@ from collections.abc import Callable
 from flar.adapters.git.alternates import ALTERNATES, borrowed_by, read_alternates
 from flar.adapters.git.mirror import PRIVATE
 from flar.adapters.git.places import Place
-from flar.adapters.git.store import DISTRUSTED, GitStore
+from flar.adapters.git.store import DISTRUSTED, GitStore, key_of
 from flar.adapters.git.survey import Survey, nearest
 from flar.adapters.linux.birth import identity_of
 from flar.adapters.linux.safefs import ROOT, resolve_links
@@ -29,6 +29,7 @@ class Arrangement:
         is_secret: Callable[[str], bool],
     ) -> None:
         self._store, self._survey, self._writable = store, survey, writable
+        self._run_folder = run.folder
         self._gate = run if run.kind == "gate" else None
         self._hidden, self._is_secret = hidden, is_secret
         self._rw = {resolve_links(path)[1] for path in run.policy.rw}
@@ -39,6 +40,8 @@ class Arrangement:
         self.restrictions: list[Mount] = []
         self.missing: dict[str, bool] = {}
         """The placeholders to make, and for each whether it is a file."""
+        self.gitfiles: dict[str, str] = {}
+        """Each `.git` file, with where its copy goes."""
         self.notices: list[str] = []
         self._identities = {path: identity_of(path) for path in (*self._gitdirs, *survey.fixtures)}
         self._hook_folders: list[str] = []
@@ -181,6 +184,10 @@ class Arrangement:
                 self.mounts += [same("ro", path, "your hooks")] if found in ("dir", "file") else []
         elif nearest(path, set(self._hook_folders)) or self._is_read_only(path):
             return
+        elif role == "gitfile" and found == "file":
+            # `git checkout --recurse-submodules` writes it again, in place.
+            self.gitfiles[path] = f"{self._run_folder}/git/{key_of(path)}.gitfile"
+            self.restrictions.append(Mount("rw", path, self.gitfiles[path], "a copy"))
         elif role == "link":
             self.restrictions.append(pin(path))
         elif role == "hooks" and (path in self._survey.tops or path in self._writable):

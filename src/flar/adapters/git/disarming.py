@@ -23,12 +23,14 @@ from flar.adapters.git.scratch import RejectedError, Scratch, lines
 from flar.adapters.git.store import DISTRUSTED, GitStore
 from flar.adapters.git.survey import modules_in
 from flar.adapters.git.tracked import scratch_for, tracked
+from flar.adapters.grants.provenance import mark_urls
 from flar.adapters.linux.birth import identity_of
 from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.domain import gitindex, gitstate
 from flar.domain.gitconfig import Entry, is_harmless, render
 from flar.domain.gitlayout import HOST_LFS, HOST_OBJECTS, named
 from flar.domain.gitsettings import by_key, for_the_sandbox
+from flar.domain.grants import SANDBOX_URLS
 from flar.domain.paths import within_any
 from flar.domain.run import Finding, Report, Run
 
@@ -201,6 +203,7 @@ class Disarming:
             self._hooks(gitdir, aside)
             self._links(gitdir, aside, _GITS_FOLDERS, at_the_top=True)
             self._pointers(gitdir, aside)
+            self._check_marks(gitdir)
             self._config(gitdir, "config", aside)
             self._alternates(gitdir, aside)
             self._area(gitdir, "", aside)
@@ -267,6 +270,14 @@ class Disarming:
             for name, _ in ROOT.entries(f"{gitdir}/{folder}"):
                 aside.take(f"{gitdir}/{folder}/{name}", f"{folder}/{name}")
 
+    def _check_marks(self, gitdir: str) -> None:
+        """The sandbox must not keep its URLs from being recorded, by leaving something there."""
+        path = f"{gitdir}/{SANDBOX_URLS}"
+        try:
+            ROOT.read_or_none(path, MAX_CONFIG)
+        except UNREADABLE:
+            ROOT.remove(path)
+
     def _is_harmless(self, folder: str, entry: Entry) -> bool:
         if entry[0] != "core.worktree":
             return is_harmless(*entry)
@@ -286,6 +297,8 @@ class Disarming:
                 aside.take(path, name)
                 return
             risky = [each for each in entries if not self._is_harmless(os.path.dirname(path), each)]
+            with ROOT.sub(gitdir) as tree:
+                mark_urls(tree, (each for each in entries if each not in risky))
             if not risky:
                 return
             try:

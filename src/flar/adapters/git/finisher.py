@@ -103,6 +103,7 @@ class _Ending:
         for path in sorted({p for each in self._ended for p in each.placeholders}, reverse=True):
             _remove_if_empty(path)
         self._store.clear_ended()
+        self._store.prune(mirrors)
 
     def _private(self, path: str) -> str:
         return f"{self._store.folder_for(path)}/{PRIVATE}"

@@ -267,6 +267,9 @@ class GitDir:
                     with copy_of[0].open(copy_of[1]) as source:
                         file.writelines(iter(lambda: source.read(1 << 20), b""))
                 file.flush()
+                # Like git, for packs only.
+                if copy_of and copy_of[1].endswith((".pack", ".idx")):
+                    os.fsync(file.fileno())
                 os.fchmod(file.fileno(), mode or self._mode() & 0o666)
                 if mtime_ns:
                     os.utime(file.fileno(), ns=(mtime_ns, mtime_ns))

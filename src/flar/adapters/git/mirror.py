@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from flar.adapters.git.client import Git
 from flar.adapters.git.gitdir import GitDir, is_carried
-from flar.adapters.git.store import key_of
+from flar.adapters.git.store import ORIGINAL, key_of
 from flar.adapters.linux.safefs import ROOT, RefusedFileError
 from flar.domain.gitlayout import Conditions, GitLayout, Repository
 
@@ -89,6 +89,8 @@ class Mirror:
                 return False
         ROOT.unlink(f"{self.folder}/settled")
         self.journal.load()
+        if not self.journal["seen.host"]:
+            ROOT.write(f"{self.folder}/{ORIGINAL}", os.fsencode(self.path))
         try:
             self._load_engine().sync(conditions, touched, disarm)
         except BaseException:

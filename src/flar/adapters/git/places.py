@@ -9,7 +9,7 @@ from flar.adapters.git.client import Git
 from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.domain.gitconfig import Entry, is_include, scripts_named
 
-Role = Literal["link", "hooks", "config", "script", "argument"]
+Role = Literal["link", "hooks", "config", "script", "argument", "gitfile"]
 """An `argument` may be a script, and counts only if it is a file."""
 _MAX_INCLUDE_DEPTH = 10
 # Mercurial and Jujutsu run what these name, or follow them to other config.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from flar.adapters.git.arrangement import Arrangement
+from flar.adapters.git.checkouts import MAX_POINTER
 from flar.adapters.git.client import Gits
 from flar.adapters.git.mirror import PRIVATE, Mirror, mirrors_of
 from flar.adapters.git.store import GitStore
@@ -45,7 +46,7 @@ class GitPlanner:
             layout = arranged.make()
         except OSError as error:
             raise _failure("look at", error) from None
-        prepare = partial(self._prepare, run, store, layout, arranged.missing)
+        prepare = partial(self._prepare, run, store, layout, arranged)
         return PlanFragment(
             mounts=tuple(arranged.mounts),
             restrictions=tuple(arranged.restrictions),
@@ -65,15 +66,15 @@ class GitPlanner:
         check_writable(checkout.common, self._host.home, self._profiles.private, remedy)
         return checkout.common
 
-    def _prepare(
-        self, run: Run, store: GitStore, layout: GitLayout, missing: dict[str, bool]
-    ) -> None:
+    def _prepare(self, run: Run, store: GitStore, layout: GitLayout, arranged: Arrangement) -> None:
         gate = run if run.kind == "gate" else None
         try:
+            for path, copy in arranged.gitfiles.items():
+                ROOT.write(copy, ROOT.peek(path, MAX_POINTER), 0o644)
             with store.locked():
                 live, ended = store.live(), store.ended()
                 store.enrol(run, layout.for_a_gate() if gate else layout)
-                for path, is_file in sorted(missing.items()):
+                for path, is_file in sorted(arranged.missing.items()):
                     (ROOT.touch if is_file else ROOT.make_folder)(path)
                 if not gate:
                     is_idle = not any(each.repositories or each.hook_folders for each in live)

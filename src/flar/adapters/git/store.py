@@ -4,7 +4,7 @@ import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from flar.adapters.linux.safefs import ROOT
@@ -15,6 +15,8 @@ from flar.domain.workspace import Workspace
 
 DISTRUSTED = "distrusted-alternates"
 """In a repository's folder: a list of other repositories that a sandbox may have written."""
+ORIGINAL = "original"
+"""In a repository's folder: the path on the host."""
 _LAYOUT = "git.json"
 _ENDED = ".ended"
 _MAX_LAYOUT = 1 << 28
@@ -44,6 +46,17 @@ class GitStore:
     def folder_for(self, path: str, gate: Run | None = None) -> str:
         """Holds the private copy of a git directory or a folder. A gate's goes with the gate."""
         return f"{gate.folder}/git/{key_of(path)}" if gate else f"{self.path}/{key_of(path)}"
+
+    def prune(self, in_use: Iterable[str]) -> None:
+        """Deletes the copies of what the user has deleted, unless objects are still to go out."""
+        keys = set(map(key_of, in_use))
+        for name, _ in ROOT.entries(self.path):
+            folder = f"{self.path}/{name}"
+            path = None if name in keys else ROOT.read_or_none(f"{folder}/{ORIGINAL}", 1 << 16)
+            if path and not os.path.lexists(path):
+                objects = ROOT.walk(f"{folder}/private/objects", 2)
+                if all(kind != "file" or "/info/" in each for each, kind in objects):
+                    ROOT.remove(folder)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -80,7 +80,7 @@ class Survey:
         *links, (gitdir, _) = leading_to(dot_git, "config")
         self._add(links)
         if ROOT.kind(gitdir) != "dir":
-            self._add([Place(gitdir, "config")])
+            self._add([Place(gitdir, "gitfile" if ROOT.kind(gitdir) else "config")])
             if not (target := pointer_target(gitdir, b"gitdir: ")):
                 return
             *links, (gitdir, _) = leading_to(target, "config")

@@ -102,6 +102,13 @@ class _Loop:
             if task.mirror.host.path != task.mirror.path:
                 task.touched = None
                 self._sync(task)
+                if task.mirror.is_pending and not task.mirror.is_gone:
+                    self._report(
+                        Finding(
+                            f"{task.mirror.path} was moved before all of git's changes had reached "
+                            "it. Move it back and run flar there to get the rest."
+                        )
+                    )
 
     def _watch(self, task: _Task, side: int, folder: str, fd: int) -> None:
         if (number := self._inotify.add(fd, SAVED | IN_ATTRIB)) < 0:

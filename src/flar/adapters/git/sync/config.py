@@ -8,6 +8,7 @@ from flar.adapters.git.configfile import edited
 from flar.adapters.git.gitdir import UNREADABLE, BusyError
 from flar.adapters.git.scratch import RejectedError
 from flar.adapters.git.sync.context import Context
+from flar.adapters.grants.provenance import mark_urls
 from flar.domain import gitsettings
 from flar.domain.gitconfig import Entry, is_include, is_personal, render
 from flar.domain.gitlayout import named
@@ -128,6 +129,8 @@ class ConfigSync:
         for key in gitsettings.url_settings(allowed).keys() & values.keys():
             self._journal.set("removed urls", key, None if allowed[key] else values[key])
         self._journal.save()
+        added = [(key, value) for key, each in allowed.items() for value in each]
+        mark_urls(context.host.tree, added, host)
         context.host.swap(self._name, raw, content)
         for key in allowed:
             del own[key]

@@ -141,6 +141,8 @@ class IndexSync:
             editor.apply(changes)
             editor.refresh(self._top, changes, context.settings)
             edited = editor.result()
+            # An intent to add names the empty blob.
+            context.objects.move_in(context.scratch)
             context.require_intact()
             self._unsent |= {path: [e.id for e in entries] for path, entries in changes.items()}
             self._record()
@@ -203,6 +205,7 @@ class IndexSync:
         editor = IndexEditor(context.scratch, IndexFile())
         editor.apply(self._with_objects(kept))
         commit = editor.commit("What was staged in the sandbox")
+        context.objects.move_in(context.scratch)
         if not (name := rescue(context, host_refs(context), "index", commit)):
             raise BusyError("refs/flar")
         context.tell(

@@ -108,7 +108,7 @@ class Objects:
             scratch.git(
                 *(("unpack-objects", "-q") if is_few else ("index-pack", "--stdin")), stdin=pack
             )
-        self._move_in(scratch)
+        self.move_in(scratch)
 
     def _deliver_pack(self, scratch: Scratch, path: str, is_partial: bool) -> None:
         is_promised = is_partial and self._private.tree.kind(path[:-5] + ".promisor")
@@ -116,9 +116,10 @@ class Objects:
             scratch.git(
                 "index-pack", "--stdin", *(["--promisor"] if is_promised else []), stdin=pack
             )
-        self._move_in(scratch)
+        self.move_in(scratch)
 
-    def _move_in(self, scratch: Scratch) -> None:
+    def move_in(self, scratch: Scratch) -> None:
+        """All that git has written in the scratch repository."""
         with ROOT.sub(f"{scratch.gitdir}/objects") as made:
             for folder, _ in made.entries():
                 if folder == "info":
