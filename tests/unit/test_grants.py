@@ -294,3 +294,12 @@ COMMIT = f"tree {A}\nparent {B}\nauthor {ME}\ncommitter {ME}\n"
 )
 def test_what_is_signed(payload, kind):
     assert signing.kind_of(payload.encode()) == kind
+
+
+def test_a_record_that_cannot_be_read_marks_every_url(tmp_path):
+    (tmp_path / grants.SANDBOX_URLS).symlink_to("elsewhere")
+    with Tree.at(str(tmp_path)) as gitdir:
+        for _ in range(2):
+            assert remotes_of("/g", [ORIGIN], marked_urls(gitdir))[0].is_from_sandbox
+            mark_urls(gitdir, [("remote.new.url", OTHER)])
+    assert [path.name for path in tmp_path.iterdir()] == [grants.SANDBOX_URLS]

@@ -1,4 +1,4 @@
-"""What the grants `fetch` and `push` allow, and what git is told where they do not."""
+"""What the grants `fetch`, `push` and `sign` allow, and what git is told where they do not."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,6 +18,18 @@ class Denial(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.reason}. {self.remedy}"
+
+
+NOT_BY_NAME = Denial(
+    "over https, a grant reaches a remote only by the name that it has on the host",
+    "Use that name, as in `git push origin`. Other repositories get no credentials.",
+)
+NOT_SIGNED = Denial(
+    "the sign grant signs only commits and tags of up to 4 MiB", "Sign this on the host."
+)
+OTHER_KEY = Denial(
+    "the sign grant uses only the key that git uses on the host", "Do not name a key or a format."
+)
 
 
 def missing(grant: str) -> Denial:

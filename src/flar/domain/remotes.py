@@ -11,6 +11,13 @@ from flar.domain.gitconfig import Entry
 Direction = Literal["fetch", "push"]
 Scheme = Literal["ssh", "https", "http"]
 
+SERVICES: dict[str, Direction] = {"git-upload-pack": "fetch", "git-receive-pack": "push"}
+LFS_LOGINS: dict[str, Direction] = {
+    "git-lfs-authenticate download": "fetch",
+    "git-lfs-authenticate upload": "push",
+}
+ALL_URLS = "*"
+"""The mark that stands in for a record which cannot be read."""
 _DEFAULT_PORTS = {"ssh": 22, "https": 443, "http": 80}
 _HOST = r"(?P<host>\[[0-9A-Fa-f:.]+\]|\w[\w.-]*)"
 _URL = (
@@ -85,7 +92,7 @@ class Remote(NamedTuple):
     """As the host's git would use it. It may hold a token."""
     address: Address
     spellings: tuple[Address, ...]
-    """How git may name it inside, where the user's own `insteadOf` rules do not apply."""
+    """How git may name it inside, where the user's own `insteadOf` rules may not all apply."""
     is_submodule: bool = False
     """Whether it is only the URL from which a submodule is to be cloned."""
     is_from_sandbox: bool = False
@@ -104,9 +111,12 @@ def remotes_of(gitdir: str, config: Sequence[Entry], marks: Collection[str]) -> 
             continue
         for direction, raw, url in _uses(key, values, config):
             if address := parse_url(url):
-                spellings = tuple(filter(None, (parse_url(raw), address)))
+                forms = dict.fromkeys((raw, _rewritten(raw, "insteadof", config), url))
+                spellings = tuple(filter(None, map(parse_url, forms)))
                 remote = Remote(gitdir, name, direction, url, address, spellings)
-                is_marked = _escaped(raw) in marks or _escaped(f"{key} {raw}") in marks
+                is_marked = any(
+                    m in marks for m in (_escaped(raw), _escaped(f"{key} {raw}"), ALL_URLS)
+                )
                 remotes.append(
                     remote._replace(is_submodule=section == "submodule", is_from_sandbox=is_marked)
                 )
