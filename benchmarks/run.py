@@ -9,6 +9,7 @@ from pathlib import Path
 TOP = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(TOP / "tests"))
 
+import granting  # noqa: E402
 import launching  # noqa: E402
 import relaying  # noqa: E402
 import seeding  # noqa: E402
@@ -23,6 +24,7 @@ MEASURES = {
         *(launching.launch, launching.heavy, launching.guard, launching.refresh),
         *(relaying.bulk, relaying.download, relaying.small, relaying.idle),
         *(seeding.first_run, seeding.resume, seeding.status),
+        granting.grants,
     )
 }
 

@@ -19,6 +19,7 @@ from flar.adapters.git.client import Gits
 from flar.adapters.git.finisher import GitFinisher
 from flar.adapters.git.planner import GitPlanner
 from flar.adapters.git.watcher import GitWatcher
+from flar.adapters.grants.service import GitGrants
 from flar.adapters.history.sources import real_home
 from flar.adapters.history.stamps import HostStamps
 from flar.adapters.home.planner import HomePlanner
@@ -76,6 +77,7 @@ from flar.app.terminal import StandardTerminal
 from flar.domain.agent_ports import LastSession, SharedSessions
 from flar.domain.connections import ConnectionLog
 from flar.domain.ports import Keyring
+from flar.domain.run import Run
 from flar.domain.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -128,6 +130,9 @@ class Container:
         protection = Singleton(Protection, places, visibility)
         reviewer = Singleton(Reviewer, places, visibility, git_finisher.provided.make_private)
         outside_writes = Singleton(OutsideWrites, host, profiles, stores)
+        grants = Singleton(
+            GitGrants, host, connections, stores.provided.path_of, Object(self._trusted_gitdirs)
+        )
 
         # What a run is made of. Each list is in the order in which its members are called.
         planners = List(
@@ -148,6 +153,7 @@ class Container:
             ),
             Singleton(SnapshotPlanner, stores, surveys, protection, terminal.provided.say),
             outside_writes,
+            grants,
         )
         ports, entry = (
             Singleton(PortsService, connections, outlet, streams.provided.interject),
@@ -160,7 +166,8 @@ class Container:
             ports,
             Singleton(HintService, connections),
             entry,
-            Singleton(ControlService, List(ports)),
+            grants,
+            Singleton(ControlService, List(ports, grants)),
             Singleton(KeyringService),
             Singleton(HomeSync, homes.provided.home_of),
             outside_writes,
@@ -375,6 +382,11 @@ class Container:
         from flar.adapters.snapshots.changelog import StoredChangeLog
 
         return StoredChangeLog(self.stores(), self.plain_gits(), self.terminal())
+
+    def _trusted_gitdirs(self, run: Run) -> list[str]:
+        from flar.adapters.grants.repositories import trusted_gitdirs
+
+        return trusted_gitdirs(run, self.runs(), self.stores().projects)
 
     def _keyring(self) -> Keyring:
         from flar.adapters.credentials.keyring.client import HostKeyring

@@ -3,6 +3,7 @@
 import os
 
 from flar.adapters.git.client import Git
+from flar.adapters.grants.inside import defaults_in, overrides_in
 from flar.adapters.host.view import View
 from flar.domain import gitconfig
 from flar.domain.environment import given
@@ -10,8 +11,6 @@ from flar.domain.paths import absolute, from_home, within
 from flar.domain.plan import PlanFragment, PrivateFile
 from flar.domain.workspace import Host, Workspace
 
-# Signing keys stay outside.
-_FORCED = {"commit.gpgsign": "false", "tag.gpgsign": "false"}
 _FILES = {
     "core.excludesfile": "ignore",
     "core.attributesfile": "attributes",
@@ -34,10 +33,11 @@ def git_identity(git: Git, view: View, host: Host, workspace: Workspace) -> Plan
     if hooks and (not hooks.startswith("/") or view.show(hooks, "your git hooks")):
         personal.append(("core.hookspath", hooks))
     personal += _hooks_in_config(git, view, host)
+    personal.append(("include.path", defaults_in(host.home)))
     files.append(PrivateFile(f"{host.home}/.gitconfig", gitconfig.render(personal), "git identity"))
-    variables = {"GIT_CONFIG_COUNT": str(len(_FORCED))}
-    for number, (key, value) in enumerate(_FORCED.items()):
-        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    # A file, since a grant can change these settings while the run lasts.
+    variables = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "include.path"}
+    variables["GIT_CONFIG_VALUE_0"] = overrides_in(host.home)
     notices = []
     # A repository in home, as for dotfiles, is one that --repo could not open.
     top = git.checkout.top if git.checkout else workspace.root

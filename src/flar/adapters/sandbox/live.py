@@ -1,6 +1,7 @@
 """A sandbox that stands, as services and watchers see it."""
 
 import socket
+from io import FileIO
 
 from flar.adapters.linux.safefs import Tree
 from flar.adapters.network.listeners import on_loopback
@@ -20,7 +21,7 @@ class LiveSandbox:
         """A descriptor that is readable once every process inside has ended."""
         self.root = Tree.at(f"/proc/{pid}/root")
         self.mounts = Namespace(pid, "mnt")
-        self.listeners: list[socket.socket] = []
+        self.listeners: list[socket.socket | FileIO] = []
         """A connection to one of these starts the serving at once."""
         self.status: int | None = None
         """The command's exit status, once it is known."""
