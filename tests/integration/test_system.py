@@ -22,6 +22,14 @@ def test_system_facts_are_as_on_the_host(scene, script):
     assert scene.inside(script).stdout == scene.outside(script).stdout != ""
 
 
+def test_debians_chromium_starts(scene):
+    scene.write(scene.project / "a.html", "<script>document.write(6 * 7)</script>")
+    options = "--headless --no-sandbox --disable-gpu --disable-background-networking"
+    assert (
+        "<body>42" in scene.inside(f"chromium {options} --dump-dom a.html", command="gate").stdout
+    )
+
+
 # Files of /etc, as text or as links, and what else the layout has.
 LAYOUTS = {
     "Ubuntu": {

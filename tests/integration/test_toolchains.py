@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from support.scene import PYTHON, snapshot
+from support.scene import FLAR, PYTHON, snapshot
 
 
 def tool(scene, path, text="tool"):
@@ -176,11 +176,55 @@ def test_caches_last_per_project_and_the_hosts_stay_out(scene):
     assert scene.inside("ls ~/.cache").stdout == ""
 
 
-def test_a_gate_reads_the_projects_downloads_and_cannot_change_them(scene):
+def test_a_gate_reads_the_projects_downloads_and_its_writes_vanish(scene):
     scene.inside("echo kept > ~/.cargo/registry/x")
-    script = (
-        "cat ~/.cargo/registry/x; ! touch ~/.cargo/registry/y; mkdir ~/.cache; touch ~/.cache/z"
-    )
+    script = "cat ~/.cargo/registry/x && touch ~/.cargo/registry/y ~/.cache/z"
     assert scene.inside(script, command="gate").stdout == "kept\n"
-    assert scene.inside("ls ~/.cargo/registry ~/.cache").stdout.split()[-1:] == ["x"]
-    scene.inside("test ! -e ~/.cache/z")
+    assert scene.inside("ls ~/.cargo/registry/ && ls ~/.cache").stdout == "x\n"
+
+
+def test_a_gate_finds_what_the_host_has_gained_in_its_cache_whatever_a_run_left_there(scene):
+    scene.folder(".local/share/uv/python")
+    scene.inside(f"ln -s {scene.other} ~/.cache/ms-playwright")
+    for folder in (".cache/ms-playwright/firefox-1", ".local/share/uv/python/cpython-3"):
+        path = tool(scene, f"{folder}/tool")
+        assert scene.inside(f"{path} && ! touch {path}", command="gate").stdout == "tool\n"
+    assert not os.listdir(scene.other)
+
+
+def test_a_tool_from_inside_stands_in_for_none_of_the_hosts_and_flar_says_so_once(scene):
+    on_path(scene, tool(scene, ".cargo/bin/mine").parent)
+    install = "printf '#!/bin/sh\\necho inside' > $n; chmod +x $n"
+    done = scene.inside(f"cd ~/go/bin; for n in git sh mine new; do {install}; done")
+    assert "the host has git, mine, sh too" in done.stderr
+    done = scene.inside("mine; new; sh -c 'git version' | cut -c1-3")
+    assert (done.stdout, done.stderr) == ("tool\ninside\ngit\n", "")
+
+
+@pytest.mark.parametrize(
+    "damage", ["rm -r tools; ln -s ~/work/beta tools", "chmod 0 tools/bin tools ."]
+)
+def test_a_run_that_damages_the_tools_folder_does_not_stop_the_next(scene, damage):
+    scene.folder(".local/share/uv/python")
+    scene.inside(f"cd ~/.flar/caches && {damage}")
+    scene.inside(
+        "cd ~/.flar; chmod u+rwx caches caches/tools caches/tools/bin; touch ~/go/bin/tool"
+    )
+    assert not os.listdir(scene.other)
+
+
+def test_a_config_folder_that_is_a_link(scene):
+    scene.write("dotfiles/git/ignore", "x")
+    scene.folder("dotfiles/notes")
+    (scene.home / ".config").symlink_to("dotfiles")
+    assert "store-dir" in scene.inside("cat ~/.config/pnpm/rc", "--ro", "~/.config/notes").stdout
+
+
+def test_direnvs_variables_are_named_once(scene):
+    scene.write(scene.project / ".envrc", "export DATABASE_URL=canary MODE=dev; PATH_add bin")
+    script = f'direnv allow; eval "$(direnv export bash 2>/dev/null)"; {FLAR} exec --env MODE env'
+    first, second = (scene.run("bash", "-c", script) for _ in range(2))
+    assert first.stderr.startswith("flar: direnv has set DATABASE_URL, which")
+    assert "MODE=dev" in first.stdout
+    assert "canary" not in first.stdout + first.stderr
+    assert second.stderr == ""

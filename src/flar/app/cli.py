@@ -16,7 +16,7 @@ _KEYS = {word.lstrip("-"): key for key, flag in FLAGS.items() for word in flag.s
 # No agent has these. Handed to it by a slip, they would leave the sandbox other than was meant.
 _NEVER_THE_AGENTS = (
     *("ask", "network", "hide", "ro", "rw", "history", "login", "userns"),
-    *("allow_ports", "allow_hosts", "publish", "grants", "secrets"),
+    *("allow_ports", "allow_hosts", "publish", "grants", "secrets", "devices"),
 )
 
 

@@ -49,7 +49,7 @@ from flar.adapters.review.review import Reviewer
 from flar.adapters.review.visibility import GitVisibility
 from flar.adapters.sandbox.bubblewrap import Bubblewrap, run_unsandboxed
 from flar.adapters.sandbox.live import LiveSandbox
-from flar.adapters.sandbox.overlays import OverlayService
+from flar.adapters.sandbox.memory import MemoryService
 from flar.adapters.sandbox.remounting import Remounter
 from flar.adapters.sandbox.running import RunWork, SandboxService
 from flar.adapters.snapshots.finisher import SnapshotFinisher
@@ -134,10 +134,12 @@ class Container:
             GitGrants, host, connections, stores.provided.path_of, Object(self._trusted_gitdirs)
         )
 
+        caches = Singleton(CachePlanner, host, toolchains, stores)
+
         # What a run is made of. Each list is in the order in which its members are called.
         planners = List(
             Singleton(NetworkPlanner, host),
-            Singleton(CachePlanner, host, toolchains, stores),
+            caches,
             installs,
             Singleton(
                 HistoryPlanner,
@@ -160,7 +162,7 @@ class Container:
             Singleton(EntryServer),
         )
         services = List(
-            Singleton(OverlayService),
+            Singleton(MemoryService),
             proxy,
             Singleton(DirectService, host, connections, outlet),
             ports,
@@ -181,6 +183,7 @@ class Container:
         finishers = List(
             approvals,
             git_finisher,
+            caches,
             Singleton(SnapshotFinisher, stores, runs, plain_gits, reviewer),
             Singleton(
                 HistoryFinisher,

@@ -36,6 +36,7 @@ FLAGS = {
     "grants": Flag(
         ("--grant",), "use a credential: fetch, push, sign, gh, registries", "GRANT", True
     ),
+    "devices": Flag(("--device",), "pass a device node, or gpu", "PATH", True),
     "history": Flag(("--history",), "fork (default) or shared, for Claude and Reasonix", "MODE"),
     "login": Flag(("--login",), "guarded (default: placeholders), token or copy", "MODE"),
     "userns": Flag(("--userns",), "allow nested user namespaces"),
@@ -76,7 +77,7 @@ COMMANDS = {
     ),
     "gate": Command(
         "tests and builds: no network, .git read-only",
-        ("ro", "rw", "hide", "env", "userns", "repo", "dry_run"),
+        ("ro", "rw", "hide", "env", "devices", "userns", "repo", "dry_run"),
         "[FLAGS] [PATH] -- CMD...",
     ),
     "seed": Command(

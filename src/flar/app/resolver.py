@@ -64,6 +64,7 @@ class PolicyResolver:
         flags = request.settings.checked("command line", cwd, home)
         added = (path for path in flags.rw if not within(path, workspace.root))
         meanings = [[path] for path in (*flags.ro, *added)]
+        meanings += ([path] for path in flags.devices if path.startswith("/"))
         meanings += (hiding.plain_paths(value, cwd, home) for value in request.settings.hide)
         for paths in filter(None, meanings):
             if not any(map(self._workspaces.exists, paths)):

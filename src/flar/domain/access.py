@@ -19,6 +19,7 @@ def access_of(policy: Settings, root: str) -> Access:
     items += [f"port {port}" for port in policy.allow_ports]
     items += [f"host {rule}" for rule in policy.allow_hosts]
     items += [f"grant {grant}" for grant in policy.grants]
+    items += [f"device {device}" for device in policy.devices]
     if policy.network == "host":
         items.append("network host")
     if policy.login == "copy":

@@ -1,12 +1,14 @@
 """The sandbox's file tree, as values."""
 
+import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from flar.domain.paths import parents
 
-Kind = Literal["ro", "rw", "link", "tmpfs", "empty", "blank", "proc", "dev", "pin"]
+Kind = Literal["ro", "rw", "link", "tmpfs", "empty", "blank", "proc", "dev", "device", "pin"]
 _MAX_EARLY = 16
+_MAX_LINKS = 40
 
 
 class Mount(NamedTuple):
@@ -62,6 +64,16 @@ class Layout:
     def holding(self, path: str) -> Mount | None:
         mount = self._mounts.get(path)
         return mount if mount and mount.kind != "link" else self.above(path)
+
+    def resolve(self, path: str) -> str:
+        """Where `path` leads through the links among these mounts, such as a linked `~/.config`."""
+        for _ in range(_MAX_LINKS):
+            found = (self._mounts.get(parent) for parent in reversed([*parents(path)]))
+            if not (link := next((each for each in found if each and each.kind == "link"), None)):
+                break
+            target = link.source + path.removeprefix(link.dest)
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(link.dest), target))
+        return path
 
     def has_below(self, folder: str) -> bool:
         prefix = f"{folder}/"

@@ -206,7 +206,8 @@ def make_plan(
     if secrets:
         address = "unix:path=" + _escape_for_dbus(bus_path(host.home))
         variables.append(Variable("DBUS_SESSION_BUS_ADDRESS", address, "the private keyring"))
-    files = tuple(file for fragment in fragments for file in fragment.files)
+    given = (file for fragment in fragments for file in fragment.files)
+    files = tuple(file._replace(path=layout.resolve(file.path)) for file in given)
     if any(file.path.startswith(f"{wrapper_folder(host.home)}/") for file in files):
         on_path = (each for each in variables if each.name == "PATH")
         variables += [v._replace(value=f"{wrapper_folder(host.home)}:{v.value}") for v in on_path]
@@ -276,8 +277,8 @@ def _layout(
         ):
             layout.add(cache)
     for file in (file for fragment in fragments for file in fragment.files):
-        if layout.holding(file.path) is None:
-            layout.add(fresh("tmpfs", file.path.rpartition("/")[0], f"holds {file.why}"))
+        if layout.holding(path := layout.resolve(file.path)) is None:
+            layout.add(fresh("tmpfs", path.rpartition("/")[0], f"holds {file.why}"))
     restrictions = [mount for fragment in fragments for mount in fragment.restrictions]
     for mount in sorted(restrictions, key=lambda mount: mount.dest.count("/")):
         layout.restrict(mount)

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from flar.domain import hiding, publishing
 from flar.domain.credentials import parse_secret
+from flar.domain.devices import GPU
 from flar.domain.egress import parse_rule
 from flar.domain.errors import UsageError
 from flar.domain.paths import absolute, within
@@ -47,6 +48,7 @@ class Settings(NamedTuple):
     env: tuple[str, ...] = ()
     grants: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
 
     @property
     def explicit(self) -> dict[str, Any]:
@@ -83,7 +85,7 @@ class Settings(NamedTuple):
                 if not _VARIABLE.fullmatch(variable):
                     name = variable.partition("=")[0]
                     raise ValueError(f"{name!r} is not a variable. Use NAME or NAME=VALUE")
-            for path in self.ro + self.rw + self.hide:
+            for path in self.ro + self.rw + self.hide + self.devices:
                 if not path or re.search("[\0\ud800-\udc7f\udd00-\udfff]", path):
                     raise ValueError(f"{path!r} is not a path. Name a file or folder")
             hide = hiding.normalise(self.hide, base, home)
@@ -92,7 +94,11 @@ class Settings(NamedTuple):
         ro, rw = (
             tuple(absolute(path, base, home) for path in paths) for paths in (self.ro, self.rw)
         )
-        return self._replace(ro=ro, rw=rw, hide=hide, grants=grants)
+        devices = tuple(
+            GPU if each.strip().lower() == GPU else absolute(each, "/dev", home)
+            for each in self.devices
+        )
+        return self._replace(ro=ro, rw=rw, hide=hide, devices=devices, grants=grants)
 
     def canonical(self) -> bytes:
         return json.dumps(self.explicit, sort_keys=True).encode()

@@ -3,6 +3,10 @@
 from typing import NamedTuple
 
 from flar.domain.agent import HomeFile
+from flar.domain.plan import private_folder
+
+TOOLS = "tools"
+"""Among a project's caches, the folder where its runs install tools."""
 
 
 class Manager(NamedTuple):
@@ -29,6 +33,22 @@ class Cache(NamedTuple):
     """Relative to home."""
     offline: bool = False
     """Whether its tool can build from it read-only, as it must in a gate without overlays."""
+    manager: str = ""
+    """One that installs into it. If the host has that, the cache lies below the host's entries."""
+
+    @property
+    def name(self) -> str:
+        return self.path.strip(".").replace("/", "-")
+
+
+class Installers(NamedTuple):
+    """What makes them install for one project. `{home}` and `{tools}` are filled in."""
+
+    environment: dict[str, str]
+    files: dict[str, str]
+    """By their paths from home."""
+    links: tuple[str, ...]
+    """Where scripts look for installed programs. Each leads to them, unless the host has it."""
 
 
 class Toolchains(NamedTuple):
@@ -42,3 +62,13 @@ class Toolchains(NamedTuple):
     choices: tuple[str, ...]
     """These choose a version, and are passed as they are."""
     caches: tuple[Cache, ...]
+    installers: Installers
+
+
+def caches_folder(home: str) -> str:
+    return f"{private_folder(home)}/caches"
+
+
+def tools_folder(home: str) -> str:
+    """Its `bin` is last on PATH, so that nothing installed inside stands in for the host's."""
+    return f"{caches_folder(home)}/{TOOLS}"

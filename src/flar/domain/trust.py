@@ -97,7 +97,7 @@ def layer(diff: ProjectConfigDiff, flags: Settings, is_gate: bool, agents: Agent
     layered = policy.tightest(layered, restrictions)
     if is_gate:
         layered = layered._replace(
-            network="none", allow_ports=(), publish=(), rw=(), secrets=(), grants=()
+            network="none", allow_ports=(), publish=(), rw=(), secrets=(), grants=(), devices=()
         )
     layered = layered.overridden_by(flags)
     # Asked for by the user, and not by the project, `ask` brings the nesting with it.

@@ -7,6 +7,7 @@ from flar.adapters.credentials.ca import ca_certificate_of
 from flar.adapters.git.client import Gits
 from flar.adapters.git.identity import git_identity
 from flar.adapters.host.certificates import certificates
+from flar.adapters.host.direnv import direnv_notice
 from flar.adapters.host.requested import own_code, requested
 from flar.adapters.host.search_path import search_path
 from flar.adapters.host.system import show_system
@@ -46,6 +47,10 @@ class HostMounts:
         view.lead_to(workspace.spelled, "leads to the project")
         restrictions = requested(view, host, self._profiles.private, workspace, policy)
         restrictions += own_code(workspace, policy)
+        if policy.devices:
+            from flar.adapters.host.devices import pass_devices
+
+            fragments.append(pass_devices(view, host, policy.devices))
         layout = Layout(
             (*(mount for fragment in others for mount in fragment.mounts), *view.mounts)
         )
@@ -57,6 +62,7 @@ class HostMounts:
         own = PlanFragment(
             mounts, tuple(restrictions), variables=tuple(variables), files=tuple(files)
         )
+        fragments.append(direnv_notice(host, run, (own, *fragments, *others)))
         return [own._replace(steps=self._remember_writable(run)), *fragments]
 
     def _remember_writable(self, run: Run) -> tuple[Step, ...]:

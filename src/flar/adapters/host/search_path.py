@@ -7,6 +7,7 @@ from flar.adapters.host.view import View
 from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.domain.environment import Variable
 from flar.domain.mounts import Layout
+from flar.domain.toolchains import tools_folder
 from flar.domain.workspace import Host
 
 _PERSONAL_BIN = (".local/bin", "bin")
@@ -38,10 +39,14 @@ def search_path(view: View, layout: Layout, host: Host, more: Iterable[str]) -> 
         elif folder.startswith("/") and (real := resolve_links(folder)[1]) not in (host.home, "/"):
             if real in personal:
                 _show_programs(view, layout, real)
-            if any(mount.dest.rpartition("/")[0] == real for mount in (*layout, *view.mounts)):
+            mounts = (*layout, *view.mounts)
+            if real == f"{host.home}/.local/bin" or any(
+                mount.dest.rpartition("/")[0] == real for mount in mounts
+            ):
                 view.lead_to(folder, "on PATH")
                 folders.append(folder)
-    variables = [Variable("PATH", ":".join(dict.fromkeys((*folders, *_FALLBACK_PATH))), "tools")]
+    folders += (*_FALLBACK_PATH, f"{tools_folder(host.home)}/bin")
+    variables = [Variable("PATH", ":".join(dict.fromkeys(folders)), "tools")]
     for name in more:
         if is_visible(value := host.environ.get(name, "")):
             variables.append(Variable(name, value, "tools"))

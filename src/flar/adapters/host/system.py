@@ -14,6 +14,8 @@ _SYSTEM = """
     /usr /bin /sbin /lib /lib32 /lib64 /libx32 /opt /nix/store /gnu/store /run/current-system/sw
     /home/linuxbrew/.linuxbrew /sys/devices/system/cpu /sys/devices/system/node
     /sys/kernel/mm/transparent_hugepage /var/lib/ca-certificates /var/lib/texmf
+    /var/lib/gems /var/lib/ghc /var/lib/ghostscript /var/lib/aspell /var/lib/ispell
+    /var/lib/sgml-base /var/cache/fontconfig
 """
 # /etc holds tokens (pip.conf, npmrc) and, for root, password hashes and private keys.
 _ETC = """
@@ -23,8 +25,10 @@ _ETC = """
     system-release arch-release NIXOS shells inputrc terminfo mime.types magic fonts papersize
     ssl/certs ssl/cert.pem ssl/ca-bundle.pem ssl/openssl.cnf ca-certificates pki/ca-trust pki/java
     pki/tls/certs pki/tls/cert.pem pki/tls/openssl.cnf pki/tls/openssl.d crypto-policies
-    gnutls/config perl R texmf php php.ini php.d mono dotnet clang groff xml/catalog
+    gnutls/config perl R texmf php php.ini php.d mono dotnet clang groff xml sgml
     maven/m2.conf maven/logging m2.conf vim/vimrc vimrc nanorc manpath.config man_db.conf
+    chromium.d chromium/master_preferences firefox-esr libreoffice ghostscript matplotlibrc
+    asciidoc emacs groovy ocamlfind.conf ocamlfind.conf.d fpc.cfg nim openmpi OpenCL dpkg/origins
 """
 _ETC_PREFIXES = ("java", "python3", "ImageMagick")
 _WHY = "system settings"

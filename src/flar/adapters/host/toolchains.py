@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from flar.adapters.host.search_path import linked_programs
+from flar.adapters.host.user_packages import user_packages
 from flar.adapters.host.view import View, expand
 from flar.adapters.linux.safefs import ROOT, RefusedFileError, resolve_links
 from flar.adapters.parsing import formats
@@ -14,19 +15,36 @@ from flar.domain import environment, homefiles
 from flar.domain.environment import Variable
 from flar.domain.mounts import Layout, Mount, fresh
 from flar.domain.paths import absolute, parents, within, within_any
-from flar.domain.plan import PlanFragment, PrivateFile
-from flar.domain.toolchains import Manager, Toolchains
+from flar.domain.plan import PlanFragment, PrivateFile, wrapper_folder
+from flar.domain.toolchains import Manager, Toolchains, tools_folder
 from flar.domain.workspace import Host, Workspace
 
 _VIRTUALENVS = (".venv", "venv", "env")
 _INTERPRETER = ("bin", "lib", "include", "ssl")
 _MAX_SETTINGS = 1 << 20
+# Corepack would put its links beside itself, and has no variable for another place.
+_COREPACK = """#!/bin/sh
+case "$1 $*" in *--install-directory*) ;; enable\\ *|disable\\ *)
+    set -- "$@" --install-directory "$HOME/{tools}/bin"
+esac
+exec {corepack} "$@"
+"""
 
 
 def load_toolchains(host: Host, validator: Validator) -> Toolchains:
     with open(f"{os.path.dirname(__file__)}/toolchains.toml", "rb") as file:
         raw = host.with_base_folders(file.read())
     return validator.load(Toolchains, raw, lambda raw: formats.parse(raw, "toml"), trusted=True)
+
+
+def home_of(manager: Manager, host: Host) -> str | None:
+    for spelled in (f"${manager.variable}", *manager.homes):
+        path = host.environ.get(spelled[1:], "") if spelled[0] == "$" else spelled
+        if path.startswith(("/", "~")):
+            path = absolute(path.partition(":")[0], "/", host.home)
+            if os.path.exists(path):
+                return path
+    return None
 
 
 class ToolchainFinder:
@@ -51,15 +69,17 @@ class ToolchainFinder:
         self._token_files: list[str] = []
         self._variables = environment.passed(host.environ, known.choices, "tools")
         self._files: list[PrivateFile] = []
+        self._user_packages = PlanFragment()
 
     def show(self) -> None:
         for name, manager in self._known.managers.items():
-            if home := self._home_of(manager):
+            if home := home_of(manager, self._host):
                 self._show_manager(name, manager, home)
         for prefix in dict.fromkeys(map(os.path.dirname, self._bins)):
             if self._is_unpacked_toolchain(prefix):
                 self._view.show(prefix, "a toolchain on PATH")
             self._token_files += [f"{prefix}/{name}" for name in self._known.token_files]
+        self._user_packages = user_packages(self._view, self._host, self._workspace)
 
     def fragment(self, layout: Layout) -> PlanFragment:
         """Call when all that will be visible is in `layout`."""
@@ -88,22 +108,22 @@ class ToolchainFinder:
         ):
             if not (within(real, self._workspace.root) or self._workspace.chooses(links, real)):
                 covers.append(fresh("blank", real, "may hold a token"))
-        return PlanFragment(
-            covers=tuple(covers),
-            variables=tuple(self._variables),
-            files=tuple(self._files),
+        pip = self._user_packages
+        return pip._replace(
+            covers=(*covers, *pip.covers),
+            variables=(*self._variables, *pip.variables),
+            files=(*self._files, *pip.files, *self._corepack(layout)),
             notices=tuple(notices),
         )
 
-    def _home_of(self, manager: Manager) -> str | None:
-        host = self._host
-        for spelled in (f"${manager.variable}", *manager.homes):
-            path = host.environ.get(spelled[1:], "") if spelled[0] == "$" else spelled
-            if path.startswith(("/", "~")):
-                path = absolute(path.partition(":")[0], "/", host.home)
-                if os.path.exists(path):
-                    return path
-        return None
+    def _corepack(self, layout: Layout) -> list[PrivateFile]:
+        for path in (f"{folder}/corepack" for folder in self._bins):
+            if os.path.exists(path) and layout.shows(resolve_links(path)[1]):
+                quoted = "'" + path.replace("'", "'\\''") + "'"
+                script = _COREPACK.format(corepack=quoted, tools=tools_folder("")[1:])
+                wrapper = f"{wrapper_folder(self._host.home)}/corepack"
+                return [PrivateFile(wrapper, os.fsencode(script), "corepack enable", 0o755)]
+        return []
 
     def _show_manager(self, name: str, manager: Manager, home: str) -> None:
         view, why = self._view, f"toolchain: {name}"

@@ -4,6 +4,7 @@ import ctypes
 import struct
 
 from flar.adapters.linux import libc
+from flar.adapters.linux.safefs import Tree
 
 SYS_OPEN_TREE, SYS_MOVE_MOUNT, SYS_MOUNT_SETATTR = 428, 429, 442
 AT_EMPTY_PATH, AT_RECURSIVE, OPEN_TREE_CLONE = 0x1000, 0x8000, 1
@@ -24,6 +25,10 @@ def clone(handle: int) -> int:
 def attach(detached: int, target: int) -> None:
     flags = MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH
     libc.call("syscall", SYS_MOVE_MOUNT, detached, b"", target, b"", flags)
+
+
+def bind(root: Tree, source: str, target: str) -> None:
+    attach(clone(root.handle(source)), root.handle(target))
 
 
 def restrict(detached: int, flags: int) -> None:

@@ -6,7 +6,7 @@ from flar.domain.mounts import Layout, Mount
 from flar.domain.plan import Plan
 
 _SIMPLE = {"tmpfs": "--tmpfs", "empty": "--tmpfs", "proc": "--proc", "dev": "--dev"}
-_WITH_SOURCE = {"ro": "--ro-bind", "rw": "--bind", "link": "--symlink"}
+_WITH_SOURCE = {"ro": "--ro-bind", "rw": "--bind", "link": "--symlink", "device": "--dev-bind"}
 
 
 def options(

@@ -14,6 +14,8 @@ CHANNEL, STDERR = 3, 4
 TERMINAL = "/dev/pts/$flar_answer"
 """flar's first answer is the number of a terminal that it has made in the sandbox's devpts."""
 
+# When memory runs out, the kernel picks the largest process inside before any outside.
+_KILLED_FIRST = "echo 1000 >/proc/self/oom_score_adj"
 # Tells flar, and waits. If flar dies instead of answering, nothing goes on.
 _ASK_FLAR = f"echo >&{CHANNEL} && read -r flar_answer <&{CHANNEL} || exit 125"
 _RUN_COMMAND = f"""exec 2>/dev/null
@@ -32,7 +34,8 @@ def command_line(
     if has_terminal:
         # The session's leader opens the terminal, which makes that its controlling terminal.
         script = f"exec /bin/sh -m -c '{_RUN_COMMAND}' flar \"$@\" 2<>{TERMINAL}"
-    return ["/bin/sh", "-c", f"{_ASK_FLAR}; exec{opens}; {script}", "flar", *command]
+    script = f"{_KILLED_FIRST}; {_ASK_FLAR}; exec{opens}; {script}"
+    return ["/bin/sh", "-c", script, "flar", *command]
 
 
 class InitChannel:

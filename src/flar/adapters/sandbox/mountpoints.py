@@ -27,9 +27,12 @@ class MountPoints:
         late = set(self._late)
         self.early = plan._replace(mounts=tuple(m for m in plan.mounts if m not in late))
         """The plan as far as bubblewrap carries it out."""
+        overlaid = {overlay.path for overlay in plan.overlays}
+        caches = {m.dest for m in layout if m.dest in overlaid and not m.shows_host}
         for mount in layout:
             above = layout.above(mount.dest)
-            is_nested = above is not None and above.kind == "rw"
+            # A gate's caches are read-only, but other runs write them.
+            is_nested = above is not None and (above.kind == "rw" or above.dest in caches)
             try:
                 if mount.kind == "rw" and not ROOT.stat(mount.source):
                     ROOT.make_folder(mount.source)
@@ -40,7 +43,7 @@ class MountPoints:
                     f"cannot prepare {mount.dest} ({mount.why}): {error.strerror}. "
                     "Check that the folders on the way are yours and are not links."
                 ) from None
-            if mount.kind == "rw" or (is_nested and mount.kind != "link"):
+            if mount.kind == "rw" or mount.dest in caches or (is_nested and mount.kind != "link"):
                 self._expected.append((mount, ROOT.stat(mount.source) if mount.source else None))
 
     def complete(self, pid: int, sandbox_root: Tree) -> None:
