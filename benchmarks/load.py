@@ -85,6 +85,14 @@ def connections(address, port):
     print(count / elapsed)
 
 
+def lookups(name):
+    socket.getaddrinfo(name, None)
+    count, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < SECONDS:
+        count += bool(socket.getaddrinfo(name, None))
+    print(count / elapsed)
+
+
 def hold(address, port):
     clients = [connected(address, port) for _ in range(500)]
     print(sum(bool(client.recv(1024)) for client in clients), flush=True)
