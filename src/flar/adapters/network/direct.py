@@ -6,13 +6,16 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+from flar.adapters.linux import libc
 from flar.adapters.linux.safefs import ROOT
 from flar.adapters.network.listeners import listen
-from flar.adapters.network.planning import NAMESERVER, fallback_note
+from flar.adapters.network.planning import FOLDER, NAMESERVER, fallback_note
 from flar.adapters.network.redirect import redirect, what_is_missing
 from flar.adapters.network.services import Outlet
 from flar.adapters.sandbox.live import LiveSandbox
+from flar.adapters.sandbox.namespaces import MS_BIND
 from flar.domain.connections import ConnectionLog
+from flar.domain.errors import SandboxError
 from flar.domain.run import Finding, Report
 from flar.domain.workspace import Host
 
@@ -32,6 +35,7 @@ class DirectService:
         self._sandbox = sandbox
         if not self._is_needed:
             return
+        _cover_hosts_settings(sandbox)
         self._datagrams = sandbox.new_socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._datagrams.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _DNS_BUFFER)
         self._datagrams.bind((NAMESERVER, _DNS_PORT))
@@ -71,3 +75,17 @@ class DirectService:
             self._sandbox.report(Finding(f"{what_is_missing(error)} {later}"))
             with suppress(OSError):  # On a full disk, the next run says the same.
                 ROOT.write(self._note, b"")
+
+
+def _cover_hosts_settings(sandbox: LiveSandbox) -> None:
+    """With `--ro /etc` the links to flar's files cannot be made, so they are mounted instead."""
+
+    def mount() -> None:
+        for name in os.listdir(FOLDER):
+            with suppress(FileNotFoundError):  # The host has no such file.
+                source, target = f"{FOLDER}/{name}".encode(), f"/etc/{name}".encode()
+                libc.call("mount", source, target, None, MS_BIND, None)
+
+    if any(each[:3] == ("ro", "/etc", "/etc") for each in sandbox.plan.mounts):
+        if not sandbox.mounts.run(mount):
+            raise SandboxError("cannot set up name lookups below --ro /etc. Name single files.")

@@ -1,8 +1,8 @@
 """Answers the sandbox's DNS queries. Nothing of a query is passed on but an allowed name."""
 
 import socket
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import dns.edns
 import dns.exception
@@ -21,6 +21,7 @@ from flar.domain.names import AddressBook
 
 _MIN_DATAGRAM, _MAX_DATAGRAM, _MAX_STREAM = 512, 1232, 65535
 _TTL = 5
+MAX_WAITING = 256
 # Less than the 5 seconds after which glibc asks again.
 _LOOKUP_SECONDS = 4
 _HTTPS_PORT = 443
@@ -42,6 +43,7 @@ class Nameserver:
     ) -> None:
         self._dialler, self._book = dialler, book
         self._connections, self._records = connections, records
+        self._waiting = 0
 
     async def answer(self, wire: bytes, is_datagram: bool) -> bytes:
         """Empty for what is no query."""
@@ -75,7 +77,8 @@ class Nameserver:
             # Many programs ask this in passing, so a refusal is not worth a line in the log.
             if not egress.may_reverse(address):
                 raise NoAnswerError(Rcode.NXDOMAIN)
-            return await self._records(name, kind)
+            with self._waiting_for_host():
+                return await self._records(name, kind)
         self._check(name, egress.lookup_refusal(name))
         if kind in _VERSIONS:
             addresses = [a for a in await self._addresses(name) if a.version == _VERSIONS[kind]]
@@ -87,21 +90,36 @@ class Nameserver:
         if RdataType.to_text(kind) not in _RECORDS or is_localhost(name):
             return []
         self._check(name, egress.record_refusal(name))
-        return await self._records(name, kind)
+        with self._waiting_for_host():
+            return await self._records(name, kind)
 
     async def _addresses(self, name: str) -> Sequence[Address]:
         dialler, routes = self._dialler, self._dialler.routes()
+        if addresses := dialler.resolver.at_hand(name):
+            return addresses
         try:
-            if not routes.upstream.gateway(name, _HTTPS_PORT, is_tunnel=True):
-                return await dialler.resolver.addresses(name)
-            if addresses := await dialler.addresses_if_known(name):
-                return addresses
+            with self._waiting_for_host():
+                if not routes.upstream.gateway(name, _HTTPS_PORT, is_tunnel=True):
+                    return await dialler.resolver.addresses(name)
+                if addresses := await dialler.addresses_if_known(name):
+                    return addresses
         except OSError as error:
             self._connections.note(name, 0, "failed", str(error.strerror))
             is_unknown = error.errno in (socket.EAI_NONAME, socket.EAI_NODATA)
             raise NoAnswerError(Rcode.NXDOMAIN if is_unknown else Rcode.SERVFAIL) from None
         self._check(name, routes.egress.record_refusal(name))
         return [self._book.made_up(name)]
+
+    @contextmanager
+    def _waiting_for_host(self) -> Iterator[None]:
+        """Slow lookups fill no memory, and hold up no refusal."""
+        if self._waiting >= MAX_WAITING:
+            raise NoAnswerError(Rcode.SERVFAIL)
+        self._waiting += 1
+        try:
+            yield
+        finally:
+            self._waiting -= 1
 
     def _check(self, name: str, refusal: Refusal | None) -> None:
         """Programs take REFUSED for a passing failure, and try again for minutes."""

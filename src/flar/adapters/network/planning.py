@@ -11,7 +11,7 @@ from flar.domain.workspace import CACHE, Host
 
 NAMESERVER = "127.0.0.153"
 # Not in home, where a program that tidies up would take the network with it.
-_FOLDER = "/.flar"
+FOLDER = "/.flar"
 _WHY = "name lookups"
 _MAX_FILE = 256 << 20
 
@@ -36,8 +36,8 @@ class NetworkPlanner:
             "hosts": _hosts(),
         }
         return PlanFragment(
-            mounts=tuple(Mount("link", f"/etc/{n}", f"{_FOLDER}/{n}", _WHY) for n in contents),
-            files=tuple(PrivateFile(f"{_FOLDER}/{n}", data, _WHY) for n, data in contents.items()),
+            mounts=tuple(Mount("link", f"/etc/{n}", f"{FOLDER}/{n}", _WHY) for n in contents),
+            files=tuple(PrivateFile(f"{FOLDER}/{n}", data, _WHY) for n, data in contents.items()),
             needs_proxy=os.path.exists(fallback_note(self._host)),
         )
 

@@ -2,6 +2,7 @@
 
 import logging
 import socket
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -16,33 +17,27 @@ if TYPE_CHECKING:
     from flar.adapters.network.nameserver import Nameserver
 
 log = logging.getLogger(__name__)
-MAX_QUERY, MAX_AT_ONCE = 1232, 256
+MAX_QUERY = 1232
 _IDLE_SECONDS = 30
 
 
 class Queries:
     def __init__(self, tunnels: Tunnels, connections: ConnectionLog) -> None:
         self._tunnels, self._connections = tunnels, connections
-        self._slots = trio.Semaphore(MAX_AT_ONCE)
 
     async def serve_datagrams(self, bound: socket.socket, tasks: trio.Nursery) -> None:
-        """Past the limit, queries wait in the kernel's buffer, and past that they are lost."""
+        """One for each turn of the loop. What the kernel's buffer cannot hold is lost."""
         while True:
-            await self._slots.acquire()
             await trio.lowlevel.wait_readable(bound)
-            try:
+            with suppress(BlockingIOError):
                 tasks.start_soon(self._answer_datagram, bound, *bound.recvfrom(MAX_QUERY))
-            except BlockingIOError:
-                self._slots.release()
 
     async def serve_stream(self, client: SocketType) -> None:
         while True:
             with trio.fail_after(_IDLE_SECONDS):
                 size = int.from_bytes(await _read(client, 2))
                 query = await _read(client, size) if size <= MAX_QUERY else b""
-                async with self._slots:
-                    answer = await self._nameserver.answer(query, is_datagram=False)
-                if not answer:
+                if not (answer := await self._nameserver.answer(query, is_datagram=False)):
                     return
                 await send_all(client, len(answer).to_bytes(2) + answer)
 
@@ -55,8 +50,6 @@ class Queries:
         except Exception as error:
             # What one query provokes must not end the run.
             log.info("a lookup failed: %s", type(error).__name__)
-        finally:
-            self._slots.release()
 
     @cached_property
     def _nameserver(self) -> "Nameserver":

@@ -52,10 +52,10 @@ class Tunnels:
 
     def accept_for_proxy(self, authorization: bytes, fd: int) -> None:
         """The listener holds a connection back until its first bytes are there."""
-        client, head = socket.SocketType(fileno=fd), b""
+        client, head = _socket(fd), b""
         with suppress(OSError):  # Nothing has come, or the client has left.
             head = client.recv(_MAX_QUICK_HEAD, socket.MSG_PEEK)
-        target = _tunnel_target(head) if head.startswith(b"CONNECT") and not authorization else None
+        target = tunnel_target(head) if head.startswith(b"CONNECT") and not authorization else None
         if not (begun := target and self._begin(*target, "")):
             self._in_task(client.detach(), partial(self._proxy, authorization))
             return
@@ -67,7 +67,7 @@ class Tunnels:
         self._join(client.detach(), route, attempt, self._finish_for_proxy)
 
     def accept_redirected(self, fd: int) -> None:
-        client = socket.SocketType(fileno=fd)
+        client = _socket(fd)
         address, port = client.getsockname()[:2]
         client.detach()
         host = _normal_address(address)
@@ -178,6 +178,11 @@ class _ChainedHttp(Proxy):
         )
 
 
+def _socket(fd: int) -> socket.SocketType:
+    """With the family given, Python does not ask for it. IPv6's has room for both addresses."""
+    return socket.SocketType(socket.AF_INET6, socket.SOCK_STREAM, 0, fd)
+
+
 @contextmanager
 def _reset_on_failure(client: SocketType) -> Iterator[None]:
     """The client's `connect` has succeeded long ago, so a reset is all that it can be told."""
@@ -188,7 +193,7 @@ def _reset_on_failure(client: SocketType) -> Iterator[None]:
 
 
 @lru_cache(256)
-def _tunnel_target(head: bytes) -> tuple[str, int] | None:
+def tunnel_target(head: bytes) -> tuple[str, int] | None:
     """None unless it is one whole request with nothing after it."""
     connection = h11.Connection(h11.SERVER)
     connection.receive_data(head)
