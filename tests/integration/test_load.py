@@ -9,12 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+import dns.message
 import pytest
 from support.histories import codex_session
 from support.isolation import HOST_A
 from support.network import CURL, answers, tunnel
 from support.scene import processes_with, wait_for
 from support.servers import echo, mirror
+
+from flar.adapters.network.planning import NAMESERVER
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +55,36 @@ def test_a_thousand_connections_at_once(served):
         connection.close()
     wait_for(lambda: descriptors(served.process) <= before + 4)
     assert served.end() == ""
+
+
+def test_two_thousand_redirected_connections(sandbox, serve):
+    port, connect = serve(echo, HOST_A).port, sandbox("--allow-host", "a.test")
+    assert answers(connect(port, "a.test"))
+    before = descriptors(connect.process)
+    connections = [connect(port, HOST_A) for _ in range(2000)]
+    assert all(map(answers, connections))
+    assert peak_megabytes(connect.process) < 80
+    for connection in connections:
+        connection.close()
+    wait_for(lambda: descriptors(connect.process) <= before + 4)
+    assert connect.end() == ""
+
+
+@pytest.mark.parametrize("mode", ["restricted", "isolated", "unanswered"])
+def test_a_flood_of_lookups(sandbox, zone, mode):
+    """Each round of 100 ends with a query that must be answered, so few are lost in a buffer."""
+    zone.is_silent = mode == "unanswered"
+    connect = sandbox("-network", mode.replace("unanswered", "isolated"))
+    flood, good = connect(53, NAMESERVER, "udp"), connect(53, NAMESERVER, "udp")
+    for round in range(40):
+        for number in range(100):
+            name, kind = f"{round}.{number}.{'x' * 60}.zone.test", ("A", "TXT")[number % 2]
+            flood.send(dns.message.make_query(name, kind).to_wire())
+        good.send(dns.message.make_query("localhost", "A").to_wire())
+        assert dns.message.from_wire(good.recv(512)).answer
+    assert bool(zone.queries) == (mode != "restricted")
+    assert peak_megabytes(connect.process) < 120
+    assert "Traceback" not in connect.end()
 
 
 def test_past_the_limit_new_connections_are_closed_and_old_ones_live(served):

@@ -25,10 +25,11 @@ def texts(response):
     return sorted(str(each) for records in response.answer for each in records)
 
 
-def test_names_resolve_as_on_the_host(scene, zone):
+@pytest.mark.parametrize("flags", [(), ("--ro", "/etc")])
+def test_names_resolve_as_on_the_host(scene, zone, flags):
     zone.records["db.zone.test", "A"] = [HOST_B]
     script = "for each in 'ahostsv4 a.test' 'ahostsv6 six.test' 'ahosts db.zone.test' 'ahostsv4 app.localhost'; do getent $each | head -1 | cut -d' ' -f1; done; ! getent hosts no.zone.test"
-    done = scene.inside(script)
+    done = scene.inside(script, *flags)
     assert (done.stdout.split(), done.stderr) == ([HOST_A, HOST_6, HOST_B, "127.0.0.1"], "")
 
 

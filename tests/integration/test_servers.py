@@ -10,6 +10,7 @@ from support.isolation import HOST_A
 from support.network import answers
 from support.scene import FLAR, PYTHON, wait_for
 from support.servers import echo, read_all
+from support.terminal import Terminal
 
 # Takes `+PORT` and `-PORT` on stdin. Each server tells its clients its own port.
 SERVERS = """\
@@ -118,6 +119,24 @@ def test_auto_follows_servers_and_takes_a_free_port(scene, start, serve, port):
     assert tell.end() == ""
 
 
+@pytest.mark.parametrize("has_interface", [False, True])
+def test_auto_does_not_write_into_a_programs_interface(scene, serve, port, has_interface):
+    serve(echo, "127.0.0.1", port)
+    scene.write(scene.project / "servers.py", SERVERS)
+    script = f"{'stty -icanon; ' * has_interface}echo ready; {PYTHON} servers.py"
+    with Terminal(scene, FLAR, "exec", "--publish", "auto", "sh", "-c", script) as terminal:
+        terminal.expect("ready")
+        terminal.press(f"+{port}\r")
+        (each,) = wait_for(lambda: live(scene)["published"])
+        terminal.press("+0\r")
+        wait_for(lambda: live(scene)["published"][1:])
+        terminal.settle(0.1)
+        assert (f"localhost:{each['host_port']}" in terminal.text) != has_interface
+        terminal.press("\x03")
+        terminal.wait()
+        assert terminal.text.count(f"localhost:{each['host_port']}") == 1
+
+
 def test_a_live_run_publishes_at_once_and_all_or_nothing(scene, start, serve, port):
     serve(echo, "127.0.0.1", port + 1)
     tell = start()
@@ -141,6 +160,13 @@ def test_a_server_that_the_host_could_not_reach_is_named(start, port, mode):
         "flar: the host could not reach what listened inside on port 5173. "
         "To publish: flar allow --save --publish 5173\n"
     )
+
+
+def test_a_server_in_the_background_is_named_but_not_by_a_gate(scene):
+    scene.write(scene.project / "servers.py", SERVERS)
+    script = f"((echo +3000; sleep 100) | {PYTHON} servers.py &) | head -1"
+    assert "--publish 3000" in scene.inside(script).stderr
+    assert scene.inside(script, command="gate").stderr == ""
 
 
 @pytest.mark.parametrize("mode", ["restricted", "none"])
