@@ -3,8 +3,8 @@
 import errno
 import resource
 import socket
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from flar.adapters.network import servers
@@ -63,6 +63,32 @@ class PortsService:
                     self._loop.relay.stop_listening(listener)
         self._forward(allowed, named)
         return [_moved(each) for each in self._start_following()]
+
+    @contextmanager
+    def for_login(self, port: int) -> Iterator[None]:
+        """Publishes a port on which something listens inside, as that same port of the host."""
+        each = Publication(port, port)
+        if port not in servers.listening(self._sandbox.pid) - self._own_ports():
+            raise SandboxError(f"nothing inside waits for its callback on port {port}.")
+        if self._sandbox.plan.network == "host" or each in self._named | self._automatic:
+            yield
+            return
+        try:
+            self._named[each] = on_loopback(port)
+        except OSError as error:
+            raise SandboxError(
+                f"its callback needs the host's port {port}: {error.strerror}. Stop what listens "
+                "there, and start the login again."
+            ) from None
+        self._forward({}, {each: self._named[each]})
+        try:
+            yield
+        finally:
+            if each not in self._sandbox.plan.published:
+                for listener in self._named.pop(each):
+                    self._loop.relay.stop_listening(listener)
+                    listener.close()
+                self._forward({}, {})
 
     def close(self, report: Report) -> None:
         for listeners in (*self._named.values(), *self._automatic.values()):
