@@ -100,7 +100,10 @@ def test_a_thousand_ports_with_the_usual_limit_of_descriptors(scene):
 def test_auto_follows_servers_and_takes_a_free_port(scene, start, serve, port):
     allowed = serve(echo).port
     serve(echo, "::1", port + 1)
-    tell = start("--publish", "auto", "-allow-port", allowed)
+    scene.repository()
+    scene.git("remote", "add", "origin", "https://a.test/alpha.git")
+    # flar itself listens inside for its proxy, the allowed port and the grant.
+    tell = start("--publish", "auto", "-allow-port", allowed, "--grant", "fetch")
     tell(f"+{port}", f"+{port + 1}")
     said = re.fullmatch(
         rf"flar: port {port + 1} is taken .* localhost:(\d+)\.\n", tell.run.stderr.readline()
@@ -145,7 +148,7 @@ def test_a_live_run_publishes_at_once_and_all_or_nothing(scene, start, serve, po
     assert f"flar allow --publish {port}\n" in scene.flar("ps").stdout
     failed = scene.flar("allow", "--publish", f"{port}-{port + 1}", status=None)
     assert (f"--publish PORT:{port + 1}" in failed.stderr, behind(port)) == (True, None)
-    assert "flar's proxy" in scene.flar("allow", "--publish", 24680, status=None).stderr
+    assert "flar itself" in scene.flar("allow", "--publish", 24680, status=None).stderr
     assert f"port {port + 1} is taken" in scene.flar("allow", "--publish", "auto").stderr
     assert behind(port) == port
     scene.flar("allow", "--publish", port, "--publish", f"{port + 2}:{port + 1}")

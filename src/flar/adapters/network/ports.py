@@ -1,6 +1,7 @@
 """`-allow-port` and `--publish`, as a service of a run."""
 
 import errno
+import os
 import resource
 import socket
 from collections.abc import Callable, Iterator
@@ -39,7 +40,7 @@ class PortsService:
         self._is_following = False
 
     def open(self, sandbox: LiveSandbox) -> None:
-        self._sandbox, self._proxy_port = sandbox, sandbox.plan.proxy_port
+        self._sandbox = sandbox
         self._allowed, self._named = self._bind_new()
         for listeners in (*self._allowed.values(), *self._named.values()):
             sandbox.listeners += listeners
@@ -54,6 +55,7 @@ class PortsService:
         """Opens all the ports that the plan now has or, if one cannot be had, none of them."""
         if sandbox.plan.network == "host":
             return []
+        self._check_not_flars(sandbox.plan.published)
         allowed, named = self._bind_new()
         self._allowed |= allowed
         for publication, listeners in named.items():
@@ -68,7 +70,7 @@ class PortsService:
     def for_login(self, port: int) -> Iterator[None]:
         """Publishes a port on which something listens inside, as that same port of the host."""
         each = Publication(port, port)
-        if port not in servers.listening(self._sandbox.pid) - self._own_ports():
+        if port not in self._servers():
             raise SandboxError(f"nothing inside waits for its callback on port {port}.")
         if self._sandbox.plan.network == "host" or each in self._named | self._automatic:
             yield
@@ -96,6 +98,12 @@ class PortsService:
         if self._untold:
             text = " ".join(list(self._untold.values())[-3:])
             report(Finding(f"{text} While a run is live, `flar ps` shows such ports."))
+
+    def _check_not_flars(self, published: tuple[Publication, ...]) -> None:
+        """At launch, the plan keeps the proxy off the published ports."""
+        own = servers.listening(self._sandbox.pid) - self._servers()
+        for port in sorted(own.intersection(each.inner for each in published)):
+            raise SandboxError(f"cannot publish port {port}: flar itself has it. Use another.")
 
     def _bind_new(self) -> tuple[dict[int, Listeners], dict[Publication, Listeners]]:
         plan, allowed, named = self._sandbox.plan, {}, {}
@@ -130,8 +138,6 @@ class PortsService:
 
     def _publish(self, publication: Publication) -> Listeners:
         host, inner = publication
-        if inner == self._proxy_port:
-            raise SandboxError(f"cannot publish port {inner}: flar's proxy has it. Use another.")
         try:
             return on_loopback(host)
         except OSError as error:
@@ -156,10 +162,10 @@ class PortsService:
             for listener in listeners:
                 loop.listen(listener, Forward(inner, True, inside, loop, self._connections).accept)
         with suppress(OSError):  # On a full disk the ports work, and only `flar ps` lags behind.
-            servers.save(self._sandbox.run, self._own_ports(), self._named | self._automatic)
+            servers.save(self._sandbox.run, self._named | self._automatic)
 
-    def _own_ports(self) -> set[int]:
-        return {*self._allowed, self._proxy_port or 0}
+    def _servers(self) -> frozenset[int]:
+        return servers.of_sandbox(self._sandbox.pid, os.getpid())
 
     def _start_following(self) -> list[Publication]:
         if not self._sandbox.plan.publishes_all:
@@ -179,7 +185,7 @@ class PortsService:
 
     def _follow(self) -> list[Publication]:
         """Returns those that are new and did not get their own port."""
-        wanted = servers.listening(self._sandbox.pid) - self._own_ports()
+        wanted = self._servers()
         wanted -= {each.inner for each in self._named}
         gone = [each for each in self._automatic if each.inner not in wanted]
         for each in gone:
