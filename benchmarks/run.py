@@ -23,6 +23,7 @@ MEASURES = {
     for measure in (
         *(launching.launch, launching.heavy, launching.guard, launching.refresh),
         *(relaying.bulk, relaying.download, relaying.small, relaying.idle),
+        *(relaying.redirected, relaying.loopback),
         *(seeding.first_run, seeding.resume, seeding.status),
         granting.grants,
     )

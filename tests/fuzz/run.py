@@ -7,7 +7,7 @@ from pathlib import Path
 import atheris
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-with atheris.instrument_imports(include=["flar", "support", "h11", "jeepney"]):
+with atheris.instrument_imports(include=["flar", "support", "dns", "h11", "jeepney"]):
     from support.parsers import SAMPLES
 
 target = {each.__name__: each for each in SAMPLES}[sys.argv[1]]
