@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
@@ -51,11 +52,16 @@ def project(files, size, below="src"):
         scene.close()
 
 
-def measure(scene, *arguments):
+def measure(scene, *arguments, meanwhile=None):
     """Seconds, and the peak memory of the largest process in MB."""
-    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE} if meanwhile else {}
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL) | pipes
     start = time.perf_counter()
-    with subprocess.Popen([FLAR, *arguments], cwd=scene.project, env=scene.env, **quiet) as flar:
+    with subprocess.Popen([FLAR, *arguments], cwd=scene.project, env=scene.env, **streams) as flar:
+        if meanwhile:
+            flar.stdout.readline()
+            meanwhile()
+            flar.stdin.close()
         _, status, usage = os.wait4(flar.pid, 0)
         flar.returncode = status
     assert status == 0, arguments
@@ -88,7 +94,11 @@ def runs(scene, rounds, baseline=None):
 
 
 def destruction(scene, folder):
-    show("a run that deletes it all", [measure(scene, "exec", "rm", "-r", folder)])
+    """The folder is moved away, since `rm` would take longer than flar."""
+    away = partial(os.rename, scene.project / folder, scene.home / "away")
+    show(
+        "a run that loses it all", [measure(scene, "exec", "sh", "-c", "echo; cat", meanwhile=away)]
+    )
     show("flar diff --stat", [measure(scene, "diff", "--stat")])
     show("flar undo", [measure(scene, "undo", "--yes")])
 
@@ -116,11 +126,10 @@ def typical(nono):
 
 
 def many(_):
-    for files in (100_000, 300_000):
-        print(f"{files:,} files of 1 kB")
-        with project(files, 1000) as scene:
-            runs(scene, 1)
-            destruction(scene, "src")
+    print("300,000 files, 300 MB")
+    with project(300_000, 1000) as scene:
+        runs(scene, 1)
+        destruction(scene, "src")
 
 
 def packages(_):
