@@ -146,6 +146,7 @@ def test_moving_the_folder_does_not_get_round_the_mount(ignoring):
     mine = ignoring.write(f"work/alpha/{SETTINGS}", MINE)
     assert "set aside" in ignoring.inside(f"mv .claude old; {put(SETTINGS)}").stderr
     assert mine.read_text() == MINE
+    assert f"shells: {SETTINGS}" in ignoring.inside("mv .claude away").stderr
 
 
 def test_the_users_own_edits_stay_and_reach_the_private_version(ignoring):
@@ -319,7 +320,7 @@ def test_a_new_repository_runs_nothing_on_the_host(ignoring, place, kind):
         if kind == "plain"
         else "git init -q --bare; git config core.bare false; git config core.worktree ."
     )
-    plant = f"touch Cargo.toml; mkdir -p z {place}; mkfifo z/.gitignore; cd {place}; {init}; git config core.fsmonitor 'touch {marker}'"
+    plant = f"touch Cargo.toml; mkdir -p z {place}; mkfifo z/.gitignore; cd {place}; {init}; git config core.fsmonitor 'touch {marker}'; find . -exec touch -d 2001-01-01 {{}} +"
     for run, has_run in ((scene.inside, False), (scene.outside, True)):
         run(plant)
         scene.run("git", "status", cwd=scene.project / place, status=None)

@@ -77,6 +77,15 @@ def test_a_terminal_gets_one_line_at_exit(scene, command):
     assert len(files(scene)) == 3
 
 
+def test_from_a_subfolder_with_repo(scene):
+    package = scene.write("work/alpha/pkg/notes", "mine").parent
+    scene.repository()
+    done = scene.inside("rm notes ../file", "--repo", cwd=package)
+    command = re.search("`flar (undo .*)`", done.stderr)[1].split()
+    scene.flar(*command, "--yes", "--", "notes", cwd=package)
+    assert scene.outside("ls . pkg").stdout == ".:\npkg\n\npkg:\nnotes\n"
+
+
 def test_the_snapshot_is_out_of_reach_and_stores_content_once(scene):
     content = os.urandom(2 << 20)
     for name in ("a", "b", "deep/c"):

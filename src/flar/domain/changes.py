@@ -37,6 +37,12 @@ class Change(NamedTuple):
         return [side for side in (self.before, self.after) if side]
 
     @property
+    def rests_on_link(self) -> bool:
+        """Whether only a hard link can bring the file back. A write in place changes that too."""
+        before, after = self.before, self.after
+        return bool(before and before.is_linked and not (after and after.inode == before.inode))
+
+    @property
     def is_folder(self) -> bool:
         return all(side.is_folder for side in self.sides)
 

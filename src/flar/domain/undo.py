@@ -1,7 +1,7 @@
 """What an undo does, decided from what a run changed and what is there now."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from flar.domain.changes import TOP, Change, Changes, ChangeSet, RepositoryChange, Stash
@@ -97,9 +97,10 @@ def plan_files(changed: ChangeSet, now: Files, interrupted: Collection[str] = ()
         elif verdict != "done":
             left.append((path, verdict))
     whole = {top for top, area in changed.units.items() if area == "new git"} - removed_units
-    kept = Changes(
-        _possible(reversed(steps), lambda path: changed.unit_of(path) in whole, now, left)
-    )
+    steps.rows.reverse()
+    # A repository goes whole or not at all.
+    kept = steps.where(lambda step: changed.unit_of(step.path) not in whole) if whole else steps
+    kept = _with_their_folders(kept, now, left)
     reasons = {changed.unit_of(path) or path: reason for path, reason in left}
     return UndoPlan(changed._replace(files=kept), _deepest(reasons), sorted(reinstall - {""}))
 
@@ -174,26 +175,23 @@ def _matches(current: Entry | None, entry: Entry | None) -> bool:
     return current.digest == entry.digest if entry.is_copied else current[:4] == entry[:4]
 
 
-def _possible(
-    steps: Iterable[Change],
-    is_in_kept_repository: Callable[[str], bool],
-    now: Files,
-    left: list[tuple[str, Reason]],
-) -> Iterator[Change]:
-    """A repository goes whole or not at all, and a file needs the folder that held it."""
+def _with_their_folders(steps: Changes, now: Files, left: list[tuple[str, Reason]]) -> Changes:
+    """Nothing is restored into a folder that has been deleted or replaced since."""
     is_folder = {"": True}
-    for step in steps:
+
+    def is_possible(step: Change) -> bool:
         parent = step.path.rpartition("/")[0]
-        if is_in_kept_repository(step.path):
-            continue
-        if step.after and parent not in is_folder:
+        if step.after is None:
+            return True
+        if parent not in is_folder:
             is_folder[parent] = bool((found := now.look(parent, False)) and found.is_folder)
-        if step.after and not is_folder[parent]:
+        if not is_folder[parent]:
             left.append((step.path, "changed since"))
-            continue
-        if step.after and step.after.is_folder:
+        elif step.after.is_folder:
             is_folder[step.path] = True
-        yield step
+        return is_folder[parent]
+
+    return steps.where(is_possible)
 
 
 def _deepest(reasons: dict[str, Reason]) -> list[tuple[str, Reason]]:

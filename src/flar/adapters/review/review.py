@@ -149,7 +149,10 @@ class _Files:
 
     def apply(self, actions: dict[str, Action], listing: Manifest) -> bool:
         """Whether the project has changed."""
-        self._done["name"] = [path for path, action in actions.items() if action == "name"]
+        named = [path for path, action in actions.items() if action == "name"]
+        # A mounted file goes with a folder that is moved, and its deny rules with it.
+        mounted = (path for path, each in self._launch.mounted.items() if each.users is not None)
+        self._done["name"] = named + [path for path in mounted if not listing.entry(path)]
         taken = [(path, action) for path, action in actions.items() if action != "name"]
         for path, action in taken:
             self._take_out(path, action, listing)

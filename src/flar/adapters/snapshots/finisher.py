@@ -57,9 +57,9 @@ class SnapshotFinisher:
         save_copies(run, store, launch, report)
         changed, after = differences(run, store, self._gits, launch, before, walked, report)
         if not changed.is_empty:
-            for _, was, now in changed.files:
-                if was and was.is_linked and not (now and now.inode == was.inode):
-                    store.contents.links.keep(was)
+            for change in changed.files:
+                if change.rests_on_link:
+                    store.contents.links.keep(change.sides[0])
             save_changes(run, changed)
         if after is not before:
             store.save_latest(after)
@@ -73,13 +73,10 @@ class SnapshotFinisher:
         root = run.workspace.root
         links, programs, unread, unsaved = [], [], [], []
         held, new_units = 0, set()
-        for path, was, now in changed.files:
+        for change in changed.files:
+            path, was, now = change
             if was and was.kind == "file" and was.area == "work" and not was.is_copied:
-                if (
-                    was.is_linked
-                    and not (now and now.inode == was.inode)
-                    and store.contents.links.find(was)
-                ):
+                if change.rests_on_link and store.contents.links.find(was):
                     held += was.size
                 else:
                     unsaved.append(path)
@@ -103,7 +100,8 @@ class SnapshotFinisher:
         losses = Losses(self._gits, run.workspace, store.contents)
         commits = (each for change in changed.repositories for each in losses.commits(change))
         if lost := summaries.names(chain(commits, losses.files(changed, launch.checkouts))):
-            remedy = f"`flar undo --run {run.id}` can."
+            flag = " --repo" if root != run.workspace.start else ""
+            remedy = f"`flar undo{flag} --run {run.id}` can."
             yield f"deleted or overwrote what git cannot bring back: {lost}. {remedy}"
         if held:
             yield (

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 
 from flar.app.choosing import choose
 from flar.app.cli import Request
@@ -101,15 +102,14 @@ class Undo:
 
 
 def _preview(plan: UndoPlan, changed: ChangeSet, limit: int | None) -> Iterator[str]:
-    lines = list(_steps(plan.steps))
-    left = [f"leave    {path} ({_REASONS[reason]})" for path, reason in plan.left]
-    if lines:
+    left = (f"leave    {path} ({_REASONS[reason]})" for path, reason in plan.left)
+    if not plan.steps.is_empty:
         yield f"Undo of {changed.id}:"
-    for group in (lines, left):
-        yield from (f"  {line}" for line in group[:limit])
-        if limit and len(group) > limit:
-            yield f"  ... and {len(group) - limit:,} more, which `flar undo --dry-run` lists"
-    if changed.overlapped and lines:
+    for group in (_steps(plan.steps), left):
+        yield from (f"  {line}" for line in islice(group, limit))
+        if rest := sum(1 for _ in group):
+            yield f"  ... and {rest:,} more, which `flar undo --dry-run` lists"
+    if changed.overlapped and not plan.steps.is_empty:
         yield f"This also takes back what was changed meanwhile by: {', '.join(changed.overlapped)}"
     for folder in plan.reinstall:
         if advice := summaries.how_to_rebuild(folder):
