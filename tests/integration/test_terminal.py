@@ -277,3 +277,28 @@ def test_a_job_under_nohup_outlasts_the_terminal_and_keeps_its_status(scene):
         terminal.child.ptyproc.fileobj.close()
         status = scene.project.parent / "status"
         assert wait_for(lambda: status.exists() and status.read_text()) == "7\n"
+
+
+def test_a_device_on_stdin_does_not_go_in_as_it_is(scene):
+    for name, status in (("zero", 0), ("full", 2)):
+        done = scene.outside(f"{INSIDE} head -c1 </dev/{name}", status=status)
+        assert done.stdout == ("" if status else "\0")
+    assert "Pipe it in" in done.stderr
+
+
+def test_what_the_sandbox_leaves_open_does_not_hide_what_follows(scene):
+    line = f"{INSIDE} printf '\\033]0;never ended'; echo after"
+    for script, shown in ((line.removeprefix(INSIDE), ""), (line, "after")):
+        with Terminal(scene, "/bin/sh", "-c", script) as terminal:
+            terminal.wait()
+        assert terminal.text == shown
+
+
+def test_an_answer_that_the_sandbox_keeps_waiting_is_no_key(scene):
+    """flar reads the start of an answer, and its rest only once the sandbox reads again."""
+    script = "stty raw -echo; echo ready; sleep 2; head -c 500005 >/dev/null; printf '\\033]52;c;aGk=\\007'"
+    with Terminal(scene, FLAR, "exec", "sh", "-c", script) as terminal:
+        terminal.expect("ready")
+        terminal.paste(b"\x1b]l" + b"x" * 500_000 + b"\x1b\\")
+        assert terminal.wait() == 0
+    assert b"]529999;c;aGk=" in terminal.received

@@ -1,11 +1,13 @@
+import base64
+import os
 import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flar.domain.clipboard import ClipboardFilter
-from flar.domain.terminal_modes import ModeTracker, has_suspend_key
+from flar.domain.clipboard import MAX_COPY, ClipboardFilter
+from flar.domain.terminal_modes import PLAIN_TEXT, ModeTracker, has_suspend_key
 
 COPY, QUERY = b"\x1b]52;c;aGk=\x07", b"\x1b]52;c;?\x07"
 
@@ -15,10 +17,13 @@ def splits(data):
     return [*([data[:at], data[at:]] for at in range(len(data))), [bytes([b]) for b in data]]
 
 
-def output(pieces, typed=b"", seconds_later=1):
+def output(pieces, may_copy=False):
     clipboard = ClipboardFilter()
-    clipboard.filter_input(typed, 100)
-    return b"".join(clipboard.filter_output(each, 100 + seconds_later) for each in pieces if each)
+    return b"".join(clipboard.filter_output(each, may_copy) for each in pieces if each)
+
+
+def copy_of(text):
+    return b"\x1b]52;c;" + base64.b64encode(os.fsencode(text)) + b"\x07"
 
 
 def is_refused(before, after):
@@ -43,40 +48,43 @@ def is_refused(before, after):
 )
 def test_a_query_never_passes_however_it_is_split(query):
     for pieces in splits(query):
-        assert is_refused(query, output(pieces, typed=b"k")), pieces
+        assert is_refused(query, output(pieces, may_copy=True)), pieces
 
 
 @pytest.mark.parametrize(
     "copy",
     [
         COPY,
+        b"\x1b]52;;aGk\x1b\\",
         b"\x1bPtmux;\x1b" + COPY + b"\x1b\\",
+        *map(copy_of, ("/src/a.py", "see /a.png", "é\tb\r\n", "")),
+    ],
+)
+def test_a_copy_passes_only_after_a_key(copy):
+    for pieces in splits(copy):
+        assert output(pieces, may_copy=True) == copy, pieces
+        assert is_refused(copy, output(pieces)), pieces
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        *map(copy_of, ("/home/me/a.png", " '~/a b.JPG'\n", "file:///a.gif", "\u200b/a.p\u200bng")),
+        *map(copy_of, ("\x16", "a\x1b[201~b", "\x9b", "\udcff")),
+        b"\x1b]52;c;L2Eu\ncG5n\x07",
+        b"\x1b]52;c;L2Eu\x1bxcG5n\x07",
         b"\x1b]5522;type=write\x1b\\",
         b"\x1b]1337;Copy=:aGk=\x07",
     ],
 )
-def test_a_copy_passes_only_shortly_after_a_key(copy):
+def test_a_copy_that_could_choose_an_image_never_passes(copy):
     for pieces in splits(copy):
-        assert output(pieces, typed=b"k") == copy, pieces
-        assert is_refused(copy, output(pieces, typed=b"k", seconds_later=6)), pieces
+        assert is_refused(copy, output(pieces, may_copy=True)), pieces
 
 
-@pytest.mark.parametrize(
-    ("typed", "is_key"),
-    [
-        *((key, True) for key in (b"\r", b"\x1bc", b"\x1b[A", b"\x1b[99;5u", b"\x1b[3~")),
-        *((click, True) for click in (b"\x1b[<0;5;5M", b"\x1b[<0;5;5m", b"\x1b[M !!")),
-        *((motion, False) for motion in (b"\x1b[<35;5;5M", b"\x1b[MC!!", b"\x1b[I", b"\x1b[O")),
-        *((answer, False) for answer in (b"\x1b[1;1R", b"\x1b[?62;c", b"\x1b[?1u", b"\x1b[0n")),
-        (b"\x1b]11;rgb:0/0/0\x07", False),
-        (b"\x1bP>|xterm(1)\x1b\\", False),
-    ],
-)
-def test_what_the_sandbox_can_provoke_is_no_key(typed, is_key):
-    for pieces in splits(typed) if not is_key else [[typed]]:
-        clipboard = ClipboardFilter()
-        assert b"".join(clipboard.filter_input(each, 0) for each in pieces if each) == typed
-        assert (clipboard.filter_output(COPY, 1) == COPY) is is_key, pieces
+def test_a_copy_is_held_back_only_up_to_a_limit():
+    start = b"\x1b]52;c;" + b"YWFh" * (MAX_COPY // 4)
+    assert is_refused(start, output([start[:9], start[9:]], may_copy=True))
 
 
 @pytest.mark.parametrize(
@@ -90,9 +98,7 @@ def test_what_the_sandbox_can_provoke_is_no_key(typed, is_key):
 def test_an_answer_arrives_empty(answer, passed):
     for pieces in splits(answer):
         clipboard = ClipboardFilter()
-        assert b"".join(clipboard.filter_input(each, 0) for each in pieces if each) == passed, (
-            pieces
-        )
+        assert b"".join(clipboard.filter_input(each) for each in pieces if each) == passed, pieces
 
 
 PIECES = [b"\x1b", b"]", b"5", b"2", b"0", b";", b"c", b"?", b"\x07", b"\n", "”é".encode(), b"[1m"]
@@ -121,6 +127,9 @@ def test_text_and_other_commands_pass(text):
     [
         (b"plain \x1b[1m\x1b[?25l\x1b[?25h\x1b[?12345h", b""),
         (b"\x1b[?25l", b"\x1b[?25h"),
+        (b"\x1b[8m\x1b]0;never ended", b""),
+        (b"\x1b[1;5r\x1b[6 q", b"\x1b7\x1b[r\x1b8\x1b[0 q"),
+        (b"\x1b[1;5r\x1b[6 q\x1b[r\x1b[0 q", b""),
         (b"\x1b[?1002;1006h\x1b[?2004h", b"\x1b[?1002l\x1b[?1006l\x1b[?2004l"),
         (b"\x1b[>1u\x1b[>5u\x1b[<u", b"\x1b[<1u"),
         (b"\x1b[>1u\x1b[?1049h\x1b[>1u\x1b[>1u", b"\x1b[<2u\x1b[?1049l\x1b[<1u"),
@@ -133,7 +142,7 @@ def test_the_reset_undoes_what_was_left_on(written, reset):
         tracker = ModeTracker()
         for piece in pieces:
             tracker.feed(piece)
-        assert tracker.reset == reset, pieces
+        assert tracker.reset == PLAIN_TEXT + reset, pieces
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,10 @@ import re
 _USUAL = dict.fromkeys((1, 9, 1000, 1002, 1003, 1004, 1005, 1006, 1015, 1016), False)
 _USUAL |= dict.fromkeys((2004, 2026, 2031, 2048, 47, 1047, 1049), False) | {7: True, 25: True}
 _OTHER_SCREENS = (47, 1047, 1049)
-_CHANGE = re.compile(rb"\x1b(?:\[([?<>=])([0-9;]{0,64})([hlum])|([=>]))")
-_UNFINISHED = re.compile(rb"\x1b(?:\[(?:[?<>=][0-9;]{0,64})?)?\Z")
+_CHANGE = re.compile(rb"\x1b(?:\[([?<>=]|(?=[0-9;]*+[r ]))([0-9;]{0,64})([hlumr]| q)|([=>]))")
+_UNFINISHED = re.compile(rb"\x1b(?:\[[?<>=]?[0-9;]{0,64} ?)?\Z")
+PLAIN_TEXT = b"\x1b\\\x1b[m\x1b(B"
+"""Ends a string that was left open, and any colour or character set that would hide text."""
 _SUSPEND = re.compile(rb"\x1b\[(?:122(?::\d*)*;(?:5|69|133|197)(?::\d)?u|27;5;122~)")
 _MAX_PUSHES = 64
 
@@ -28,11 +30,15 @@ class ModeTracker:
         self.reset = b""
         """Undoes all that has been fed."""
 
+    @property
+    def brackets_pastes(self) -> bool:
+        return self._modes[2004]
+
     def feed(self, data: bytes) -> None:
         if not self._unfinished and b"\x1b" not in data:
             return
         data = self._unfinished + data
-        if changes := _CHANGE.findall(data):
+        if (changes := _CHANGE.findall(data)) or not self.reset:
             for change in changes:
                 self._apply(*change)
             self.reset = self._reset()
@@ -57,6 +63,11 @@ class ModeTracker:
             self._resets["keyboard"] = b"\x1b[=0u" if numbers[0] else b""
         elif command == b">m" and numbers[0] == 4:
             self._resets["other keys"] = b"\x1b[>4m" if any(numbers[1:]) else b""
+        elif command == b"r":
+            # Setting the scrolling region moves the cursor.
+            self._resets["region"] = b"\x1b7\x1b[r\x1b8" if any(numbers) else b""
+        elif command == b" q":
+            self._resets["cursor shape"] = b"\x1b[0 q" if numbers[0] else b""
 
     def _reset(self) -> bytes:
         def pop(count: int) -> bytes:
@@ -68,4 +79,5 @@ class ModeTracker:
             if self._modes[number] != usual
         )
         on_other_screen = pop(self._pushed[True]) if self._is_on_other_screen else b""
-        return b"".join((on_other_screen, *modes, pop(self._pushed[False]), *self._resets.values()))
+        others = (pop(self._pushed[False]), *self._resets.values())
+        return b"".join((PLAIN_TEXT, on_other_screen, *modes, *others))

@@ -12,10 +12,13 @@ import termios
 import time
 from contextlib import suppress
 
+from flar.adapters.linux.polling import readable
 from flar.adapters.linux.safefs import Tree
 from flar.adapters.terminal.device import CC, IFLAG, LFLAG, OFLAG, Modes, RealTerminal, stop_flar
+from flar.adapters.terminal.input import UserInput
 from flar.adapters.terminal.pty import EXTPROC, PseudoTerminal
 from flar.domain.clipboard import ClipboardFilter
+from flar.domain.keys import PAUSE_SECONDS
 from flar.domain.terminal_modes import ModeTracker, has_suspend_key
 
 # No event tells of `fg` for a job that is running, or of a reader that starts to wait.
@@ -23,14 +26,16 @@ _POLL_SECONDS = 0.05
 _HUNG_UP_SECONDS = 1
 _KEY_SECONDS = 2
 _LAST_OUTPUT = 8192
+# Some terminals answer it with plain text.
+_ENQUIRY = b"\x05"
 _LINE_MODE = termios.ICANON | termios.ECHO
 _NEWLINES = termios.OPOST | termios.ONLCR
 
 
 class TerminalRelay:
-    def __init__(self, fd: int, streams: set[int]) -> None:
+    def __init__(self, fd: int, streams: set[int], user: UserInput) -> None:
         """`streams` are the standard streams that are this terminal."""
-        self._real, self._streams = RealTerminal(fd), streams
+        self._real, self._streams, self._user = RealTerminal(fd), streams, user
         self._pty: PseudoTerminal | None = None
         self._clipboard, self._tracker = ClipboardFilter(), ModeTracker()
         self._takes_keys = {0, 1} <= streams
@@ -38,6 +43,8 @@ class TerminalRelay:
         self._has_hung_up = False
         self._input = b""
         self._suspend_key_at = self._interrupt_key_at = float("-inf")
+        self._busy_at = 0.0
+        """When input last came, went in or was asked for."""
         self._job = self.number = 0
         self.last_output = b""
 
@@ -66,7 +73,9 @@ class TerminalRelay:
             self._pty.master: select.POLLIN | (select.POLLOUT if self._input else 0),
             self._real.fd: 0 if polls or self._input else select.POLLIN,
         }
-        return wanted, _POLL_SECONDS if polls else None
+        if polls:
+            return wanted, _POLL_SECONDS
+        return wanted, PAUSE_SECONDS if self._user.keys.needs_pause and not self._input else None
 
     def transfer(self, ready: dict[int, int]) -> None:
         if not (pty := self._pty):
@@ -88,11 +97,16 @@ class TerminalRelay:
             self._real.is_closed = True
         elif self._real.fd in ready:
             self._take_input(pty)
+        elif self._user.keys.needs_pause:
+            self._notice_pause()
         if self._is_end_due and not (self._input or pty.has_unread_input()):
             # In line mode the kernel takes this key for the end only if it stands alone.
             self._input, self._is_end_due = self._first_modes[CC][termios.VEOF], False
         if self._input:
-            self._input = self._input[pty.write(self._input) :]
+            self._input, self._busy_at = self._input[pty.write(self._input) :], time.monotonic()
+            if self._input:
+                # By not reading, a sandbox could keep a key waiting until a moment that suits it.
+                self._user.keys.distrust()
         if self._real.is_closed:
             self._hang_up()
 
@@ -114,10 +128,14 @@ class TerminalRelay:
             return False
         return True
 
-    def interject(self, line: bytes) -> bool:
+    def interject(self, line: bytes, is_urgent: bool) -> bool:
         """As output of the sandbox's, so that it falls within no escape sequence."""
-        if not (self._pty and self._pty.modes()[LFLAG] & _LINE_MODE == _LINE_MODE):
+        if not self._pty:
             return False
+        if self._pty.modes()[LFLAG] & _LINE_MODE != _LINE_MODE:
+            if not is_urgent:
+                return False
+            line = b"\r\n%s\r" % line
         return os.write(self._pty.slave, line) > 0
 
     def suspend(self) -> None:
@@ -161,6 +179,7 @@ class TerminalRelay:
             is_free = modes is None or modes[LFLAG] & _LINE_MODE == _LINE_MODE
             if not (is_free and (0 in self._streams or pty.has_blocked_reader())):
                 self._is_input_waiting = True
+                self._user.keys.distrust()
                 return
         if (data := self._real.read()) is None:
             return
@@ -169,12 +188,20 @@ class TerminalRelay:
             self._suspend_key_at = now
         if keys[termios.VINTR] in data and pty.modes()[LFLAG] & termios.ISIG:
             self._interrupt_key_at = now
-        self._input, self._is_end_due = self._clipboard.filter_input(data, now), not data
+        self._busy_at, self._is_end_due = now, not data
+        data = self._clipboard.filter_input(data)
+        self._input = self._user.take(data, self._tracker.brackets_pastes)
+
+    def _notice_pause(self) -> None:
+        is_silent = not (self._input or readable([self._real.fd], 0))
+        if is_silent and time.monotonic() - self._busy_at >= PAUSE_SECONDS:
+            self._clipboard.pause()
+            self._input = self._user.keys.pause()
 
     def _show(self, output: bytes) -> None:
         if not output:
             return
-        output = self._clipboard.filter_output(output, time.monotonic())
+        output = self._clipboard.filter_output(output, self._user.has_just_pressed_key())
         self._tracker.feed(output)
         self._real.remember(self._tracker.reset)
         self.last_output = (self.last_output + output[-_LAST_OUTPUT:])[-_LAST_OUTPUT:]
@@ -183,6 +210,9 @@ class TerminalRelay:
             if (modes := self._real.modes()) and modes[OFLAG] & _NEWLINES == _NEWLINES:
                 output = output.replace(b"\r\n", b"\n")
         self._real.write(output)
+        if _ENQUIRY in output:
+            self._user.keys.distrust()
+            self._busy_at = time.monotonic()
 
     def _drain(self) -> None:
         """A process that writes without end cannot keep flar here."""

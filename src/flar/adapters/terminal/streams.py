@@ -12,18 +12,23 @@ from flar.adapters.linux import libc
 from flar.adapters.linux.safefs import Tree
 from flar.adapters.terminal.files import InputCopy, OutputFile
 from flar.adapters.terminal.signals import JobChannel, SignalRelay
+from flar.domain.errors import UsageError
 from flar.domain.run import Report
 
 if TYPE_CHECKING:
+    from flar.adapters.terminal.input import UserInput
     from flar.adapters.terminal.relay import TerminalRelay
 
 TIOCGDEV = 0x80045432
 _NULL = os.makedev(1, 3)
+_SOURCES = {os.makedev(1, 5): "zero", os.makedev(1, 8): "random", os.makedev(1, 9): "urandom"}
 
 
 class StandardStreams:
     def __init__(self) -> None:
         self._terminal: TerminalRelay | None = None
+        self.user: UserInput | None = None
+        """None without a terminal."""
         self._signals: SignalRelay | None = None
         self._files: list[OutputFile] = []
         self._input: InputCopy | None = None
@@ -41,12 +46,12 @@ class StandardStreams:
         """The end of what the sandbox has written to its terminal."""
         return self._terminal.last_output if self._terminal else b""
 
-    def interject(self, message: str) -> bool:
-        """Says a line while the command runs. False if a program's interface has the terminal."""
+    def interject(self, message: str, is_urgent: bool = False) -> bool:
+        """Says a line while the command runs; into a program's interface only if it is urgent."""
         line = f"flar: {message}\n".encode()
         try:
             if os.isatty(2):
-                return self._terminal is not None and self._terminal.interject(line)
+                return self._terminal is not None and self._terminal.interject(line, is_urgent)
             return os.write(2, line) > 0
         except OSError:  # Nobody reads it now.
             return False
@@ -69,15 +74,19 @@ class StandardStreams:
             elif stat.S_ISREG(status.st_mode):
                 self._input = InputCopy(fd)
                 passed[fd] = os.dup(self._input.fd)
+            elif stat.S_ISCHR(status.st_mode) and status.st_rdev in _SOURCES:
+                reopened[fd] = f"/dev/{_SOURCES[status.st_rdev]}"
             else:
-                passed[fd] = os.dup(fd)
+                raise UsageError("standard input is a device. Pipe it in: cat DEVICE | flar ...")
         for file in self._files:
             os.close(file.inlet)
         if terminal is not None:
+            from flar.adapters.terminal.input import UserInput
             from flar.adapters.terminal.relay import TerminalRelay
 
             streams = {fd for fd, path in reopened.items() if path == inner_terminal}
-            self._terminal = TerminalRelay(terminal, streams)
+            self.user = UserInput()
+            self._terminal = TerminalRelay(terminal, streams, self.user)
         return passed, reopened
 
     def open(self, sandbox_root: Tree) -> None:
