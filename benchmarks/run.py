@@ -13,6 +13,7 @@ import granting  # noqa: E402
 import launching  # noqa: E402
 import relaying  # noqa: E402
 import seeding  # noqa: E402
+import terminal  # noqa: E402
 from bench import Bench  # noqa: E402
 from support import isolation  # noqa: E402
 from support.scene import FLAR  # noqa: E402
@@ -25,6 +26,7 @@ MEASURES = {
         *(relaying.bulk, relaying.download, relaying.small, relaying.idle),
         *(relaying.redirected, relaying.loopback),
         *(seeding.first_run, seeding.resume, seeding.status),
+        *(terminal.echo, terminal.output),
         granting.grants,
     )
 }

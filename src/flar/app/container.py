@@ -15,6 +15,7 @@ from dependency_injector.providers import Factory, List, Object, Provider, Singl
 from flar.adapters.agents.installs import HostInstalls
 from flar.adapters.agents.profiles import TomlProfiles
 from flar.adapters.credentials.keyring.serving import KeyringService
+from flar.adapters.desktop.services import BrowserService, ImageService
 from flar.adapters.git.client import Gits
 from flar.adapters.git.finisher import GitFinisher
 from flar.adapters.git.planner import GitPlanner
@@ -136,6 +137,9 @@ class Container:
 
         caches = Singleton(CachePlanner, host, toolchains, stores)
 
+        ports = Singleton(PortsService, connections, outlet, streams.provided.interject)
+        browser = Singleton(BrowserService, host, profiles, streams, ports.provided.for_login)
+
         # What a run is made of. Each list is in the order in which its members are called.
         planners = List(
             Singleton(NetworkPlanner, host),
@@ -147,6 +151,7 @@ class Container:
                 *(seeder, Object(self._shared), terminal),
             ),
             homes,
+            browser,
             Singleton(GatePackages, surveys.provided.named),
             Singleton(
                 GitPlanner,
@@ -157,10 +162,7 @@ class Container:
             outside_writes,
             grants,
         )
-        ports, entry = (
-            Singleton(PortsService, connections, outlet, streams.provided.interject),
-            Singleton(EntryServer),
-        )
+        entry = Singleton(EntryServer)
         services = List(
             Singleton(MemoryService),
             proxy,
@@ -170,6 +172,8 @@ class Container:
             entry,
             grants,
             Singleton(ControlService, List(ports, grants)),
+            Singleton(ImageService, host, streams),
+            browser,
             Singleton(KeyringService),
             Singleton(HomeSync, homes.provided.home_of),
             outside_writes,
