@@ -25,7 +25,7 @@ from flar.adapters.git.survey import modules_in
 from flar.adapters.git.tracked import scratch_for, tracked
 from flar.adapters.grants.provenance import mark_urls
 from flar.adapters.linux.birth import identity_of
-from flar.adapters.linux.safefs import ROOT, resolve_links
+from flar.adapters.linux.safefs import ROOT, by_descriptor, resolve_links
 from flar.domain import gitindex, gitstate
 from flar.domain.gitconfig import Entry, is_harmless, render
 from flar.domain.gitlayout import HOST_LFS, HOST_OBJECTS, named
@@ -200,11 +200,12 @@ class Disarming:
             if f"{gitdir}/" in self._done or not self._is_new(gitdir):
                 continue
             self._done.add(f"{gitdir}/")
-            self._hooks(gitdir, aside)
-            self._links(gitdir, aside, _GITS_FOLDERS, at_the_top=True)
-            self._pointers(gitdir, aside)
+            _restore_access(gitdir)
             self._check_marks(gitdir)
             self._config(gitdir, "config", aside)
+            self._pointers(gitdir, aside)
+            self._hooks(gitdir, aside)
+            self._links(gitdir, aside, _GITS_FOLDERS, at_the_top=True)
             self._alternates(gitdir, aside)
             self._area(gitdir, "", aside)
             pending += modules_in(f"{gitdir}/modules")
@@ -214,6 +215,7 @@ class Disarming:
                     pending += modules_in(f"{gitdir}/worktrees/{name}/modules")
 
     def _record(self, record: str, common: str, aside: Aside) -> None:
+        _restore_access(record)
         self._links(record, aside, _GITS_FOLDERS, at_the_top=True)
         if (target := pointer_target(f"{record}/commondir")) and resolve_links(target)[1] != common:
             aside.take(f"{record}/commondir", "commondir")
@@ -419,6 +421,12 @@ class Disarming:
                 copies = [_content(f"{other}/{name}") for other in originals if other != top]
                 if content is not None and content not in copies:
                     aside.take(each, name)
+
+
+def _restore_access(folder: str) -> None:
+    with ROOT.sub(folder) as tree:
+        if (mode := os.fstat(tree.fd).st_mode) & 0o700 != 0o700:
+            os.chmod(by_descriptor(tree.fd), mode & 0o7777 | 0o700)
 
 
 def _content(path: str) -> bytes | str | None:

@@ -93,6 +93,35 @@ class GitDir:
                 touched.update(self.below(path))
         return touched
 
+    def summary(self) -> list[tuple[str, int]] | None:
+        """Changes whenever git changes anything. None if it might not.
+
+        git takes a lock beside each ref or log that it writes, so their folders stand for them.
+        """
+        found: list[tuple[str, int]] = []
+        folders = [""]
+        for folder in folders:
+            if len(found) > MAX_ENTRIES or folder.count("/") > MAX_DEPTH:
+                return None
+            with suppress(*ABSENT), self.tree.sub(folder) as tree:
+                with os.scandir(by_descriptor(tree.fd)) as listing:
+                    entries = list(listing)
+                has_refs = self._enters is is_carried and folder.startswith(("refs/", "logs/refs/"))
+                for entry in entries:
+                    is_folder = entry.is_dir(follow_symlinks=False)
+                    if (has_refs and not is_folder) or entry.name.endswith(".sample"):
+                        continue
+                    path, status = folder + entry.name, os.lstat(entry.name, dir_fd=tree.fd)
+                    if is_folder and self._enters(path):
+                        folders.append(f"{path}/")
+                    if is_folder and not f"{path}/".startswith(("refs/", "logs/refs/")):
+                        found.append((path, status.st_mode))
+                    elif is_recent(status):
+                        return None
+                    else:
+                        found.append((path, stamp_of(status)))
+        return sorted(found)
+
     def below(self, folder: str) -> list[str]:
         prefix = f"{folder}/"
         return [path for path in self.stamps if path.startswith(prefix)]

@@ -56,7 +56,7 @@ class Mirror:
         """Files of the host's that the last pass had to change, and found locked."""
         self._engine: Engine | None = None
         self._journal: Journal | None = None
-        self._conditions = ""
+        self._conditions, self._before = "", b""
 
     def __enter__(self) -> "Mirror":
         return self
@@ -82,11 +82,14 @@ class Mirror:
     ) -> bool:
         """One pass, under the project's git lock. False if nothing had changed."""
         relevant = self._relevant(conditions)
-        touched = self._scan(touched if relevant == self._conditions else None)
+        touched = touched if relevant == self._conditions else None
         self._conditions = relevant
-        if touched is None and (digest := self._digest()):
-            if ROOT.read_or_none(f"{self.folder}/settled", 100) == digest:
-                return False
+        self._before = self._digest() if conditions.is_idle and conditions.publishes else b""
+        if self._before and ROOT.read_or_none(f"{self.folder}/settled", 100) == self._before:
+            return False
+        touched = self._scan(touched)
+        if touched is None and not conditions.is_idle and self._is_as_settled():
+            return False
         ROOT.unlink(f"{self.folder}/settled")
         self.journal.load()
         if not self.journal["seen.host"]:
@@ -104,11 +107,19 @@ class Mirror:
 
     def settle(self) -> None:
         """Lets the next launch skip its pass. For when no sandbox runs, and all has been said."""
-        self._scan(None)
-        seen = (self.journal["seen.host"], self.journal["seen.private"])
-        if not self.is_pending and seen == (self.host.stamps, self.private.stamps):
-            if not self.journal["unsaid"] and (digest := self._digest()):
-                ROOT.write(f"{self.folder}/settled", digest)
+        is_done = self._before and not self.is_pending and not self.journal["unsaid"]
+        if is_done and self._digest() == self._before:
+            ROOT.write(f"{self.folder}/settled", self._before)
+            ROOT.write(f"{self.folder}/scanned", self._scanned())
+
+    def _is_as_settled(self) -> bool:
+        """Unlike the summary, this also sees a ref that was written in place."""
+        scanned = ROOT.read_or_none(f"{self.folder}/scanned", 100)
+        return scanned == self._scanned() and bool(ROOT.kind(f"{self.folder}/settled"))
+
+    def _scanned(self) -> bytes:
+        sides = (self.host, self.private)
+        return _hash((self._conditions, [sorted(side.stamps.items()) for side in sides]))
 
     def _scan(self, touched: Touched | None) -> Touched | None:
         self.is_unreadable = False
@@ -129,14 +140,15 @@ class Mirror:
 
     def _digest(self) -> bytes:
         """Of all that a pass would look at. Empty if it could change without showing."""
-        if self.is_unreadable or self.host.recent or self.private.recent or self.private.locks:
-            return b""
         tree = self.private.tree
-        seen = [sorted(side.stamps.items()) for side in (self.host, self.private)]
-        others = [tree.entries(name) for name in ("", "objects", "objects/pack", "lfs/objects")]
-        alternates = tree.stat("objects/info/alternates")
-        facts = (self._conditions, seen, others, alternates and alternates.st_ctime_ns)
-        return hashlib.sha256(repr(facts).encode()).hexdigest().encode()
+        try:
+            summaries = (self.host.summary(), self.private.summary())
+            objects = [tree.entries(name) for name in ("objects", "objects/pack", "lfs/objects")]
+            alternates = tree.stat("objects/info/alternates")
+        except (RefusedFileError, PermissionError):
+            return b""
+        facts = (self._conditions, summaries, objects, alternates and alternates.st_ctime_ns)
+        return b"" if None in summaries else _hash(facts)
 
     def _load_engine(self) -> Engine:
         if self._engine is None and self.repository:
@@ -148,3 +160,7 @@ class Mirror:
 
             self._engine = HookFolderSync(self)
         return self._engine
+
+
+def _hash(facts: object) -> bytes:
+    return hashlib.sha256(repr(facts).encode(errors="surrogateescape")).hexdigest().encode()

@@ -126,7 +126,9 @@ class IndexSync:
                     lost.append(path)
                 continue
             wanted = self._for_the_host(path, entries, theirs[path], sparse)
-            self._differs |= wanted != entries and not is_masked(path, self._masks)
+            is_private = wanted != entries and not is_masked(path, self._masks)
+            self._differs |= is_private
+            self._journal.set("lacking", f"the index flags of {path}", is_private or None)
             if wanted == theirs[path]:
                 continue
             if gitindex.has_gitlink(wanted) and not may_link(context, self._top, path):
@@ -136,6 +138,7 @@ class IndexSync:
         changes = self._with_objects(changes)
         if lost:
             self._rescue(private, lost)
+        self._unsent = {path: ids for path, ids in self._unsent.items() if path not in self._owed}
         if changes:
             editor = IndexEditor(context.scratch, host)
             editor.apply(changes)
@@ -222,8 +225,9 @@ class IndexSync:
                 wanted = editor.result()
             except RejectedError:
                 wanted = host
+        self._unsent = {}
         if self._replace_private(private, wanted):
-            self._unsent, self._differs = {}, False
+            self._differs = False
 
     def _merge_in(self, host: IndexFile, private: IndexFile) -> None:
         paths = self._owed - {""}
@@ -260,7 +264,7 @@ class IndexSync:
             self._context.changes.postpone(self._name)
             return False
         new.save(f"{self._bases}/private")
-        self._owed = set()
+        self._owed &= self._unsent.keys()
         self._journal.set("made for", self._name, sorted(self._masks) or None)
         return True
 
