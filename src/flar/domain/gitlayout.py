@@ -35,8 +35,11 @@ class Repository(NamedTuple):
 
     def alternates(self) -> bytes:
         lines = [folder.removeprefix("objects/") for folder in self.object_folders()]
+        # git-lfs cannot follow a relative path.
+        if "\n" not in self.gitdir:
+            lines += [f"{self.gitdir}/{folder}" for folder in self.object_folders()]
         if self.has_lfs:
-            # git-lfs looks for `lfs/objects` beside each alternate, and needs an absolute path.
+            # It looks for `lfs/objects` beside each alternate.
             lines.append(f"{self.gitdir}/{HOST_LFS}/objects")
         return "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
 
