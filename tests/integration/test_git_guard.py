@@ -105,6 +105,8 @@ MADE_INSIDE = {
     "locked config": ("", f"{NESTED.format('a')}; touch a/.git/config.lock; chmod 555 a/.git", "git -C a status"),
     "linked log": ("", "git init -q a; git -C a commit -qm x --allow-empty; ln -sf ~/pwned a/.git/logs/HEAD", f"cd a; {COMMIT}"),
     "index entry outside": ("", f"rm -rf .git/x; mkdir r; cd r; git init -q; mkdir -p aa/aa/aa; touch aa/aa/aa/pwned; git add aa; python3 -c '{FORGE.format('b' + chr(34) + 'aa/aa/aa/' + chr(34), 'b' + chr(34) + '../../../' + chr(34))}'", "git -C r checkout-index -af"),
+    "false worktree record": ("", f"{BARE.format('f/worktrees/e')}; mkdir w; echo gitdir: ../f/worktrees/e > w/.git; echo $PWD/w/.git > f/worktrees/e/gitdir", "git -C w status"),
+    "linked commondir": ("", f"{NESTED.format('e')}; git init -q a; cd a; {COMMIT}; git worktree add -q w; echo $PWD/../e/.git > c; ln -sf $PWD/c .git/worktrees/w/commondir", "git -C a/w status"),
     "worktree's hooks": ("git config core.hooksPath h", f"git worktree add -q w; mkdir w/h; {HOOK.format('w/h/pre-commit')}", f"cd w; {COMMIT}"),
     "hooksPath at the top": ("git config core.hooksPath \"$PWD\"", HOOK.format("pre-commit"), COMMIT),
 }  # fmt: skip
@@ -267,6 +269,21 @@ def test_a_git_file_that_is_not_pointed_back_at_mounts_nothing(scene):
     scene.assert_denied(f"cat {scene.other}/.git/HEAD")
 
 
+@pytest.mark.parametrize(
+    ("plant", "trigger"),
+    [
+        ("mkdir x; echo gitdir: $private > x/.git; git config core.worktree $PWD/x", "git -C x status"),
+        ("git init -q x; git -C x commit -qm x --allow-empty; git -C x remote add o $private", "git -C x push o HEAD:x"),
+    ],
+)  # fmt: skip
+def test_a_new_repository_cannot_lead_the_host_to_a_private_directory(scene, plant, trigger):
+    scene.repository()
+    scene.inside(f"{MONITOR.format('.git/config')}; {HOOK.format('.git/hooks/pre-receive')}")
+    (private,) = scene.state.glob("*/alpha-*/git/*/private")
+    assert "/restore" in scene.inside(f"private={private}; {plant}").stderr
+    assert not is_pwned(scene, trigger)
+
+
 def test_a_subfolder_cannot_plant_a_repository_for_its_parent(scene):
     scene.repository()
     scene.outside(UNINITIALISED)
@@ -351,7 +368,7 @@ def test_what_is_disarmed_applies_inside_and_one_command_restores_it(scene):
         "clone",
         "-q",
         "-c",
-        "core.sshCommand=mine",
+        "core.askPass=mine",
         "-c",
         "http.extraHeader=canary",
         scene.other,
@@ -360,10 +377,10 @@ def test_what_is_disarmed_applies_inside_and_one_command_restores_it(scene):
     scene.write(scene.project / "sub/.git/hooks/pre-commit", "#!/bin/sh\necho hooked\n", 0o755)
     before = sorted(scene.git("-C", "sub", "config", "--local", "-l").split("\n"))
     said = shell.end()
-    assert ("core.sshcommand" in said, "hooks/pre-commit" in said) == (True, True)
+    assert ("core.askpass" in said, "hooks/pre-commit" in said) == (True, True)
     assert "mine" not in scene.git("-C", "sub", "config", "-l")
     done = scene.inside(
-        f"cd sub; git config core.sshCommand; {COMMIT} 2>&1; git log --format=%s; grep -c canary .git/config",
+        f"cd sub; git config core.askPass; {COMMIT} 2>&1; git log --format=%s; grep -c canary .git/config",
         status=1,
     )
     assert done.stdout == "mine\nhooked\nx\nfirst\n0\n"

@@ -6,21 +6,29 @@ from itertools import count
 
 from flar.adapters.git.moving import copy_tree
 from flar.adapters.linux.safefs import ROOT
+from flar.domain.gitlayout import named
+from flar.domain.run import Finding, Report
 
 
 class Aside:
-    def __init__(self, parent: str, renamed: tuple[str, str] | None = None) -> None:
+    def __init__(self, store: str, renamed: tuple[str, str] | None = None) -> None:
         """`renamed` is a folder that is about to get another name, and that name."""
-        self.folder = f"{parent}/{os.urandom(4).hex()}"
-        self.names: list[str] = []
+        self.folder = f"{store}/aside/{os.urandom(4).hex()}"
+        self._names: list[str] = []
         self._renamed, self._numbers = renamed, count()
         self._script = (
             "# Puts back what flar took out of a repository that was made during a run.\n"
         )
 
-    @property
-    def command(self) -> str:
-        return f"sh {shlex.quote(f'{self.folder}/restore')}"
+    def report(self, path: str, report: Report) -> None:
+        if self._names:
+            names, script = named(list(dict.fromkeys(self._names))), f"{self.folder}/restore"
+            report(
+                Finding(
+                    f"in {path}, these appeared during the run, and your git no longer has them: "
+                    f"{names}. If they are yours, run: sh {shlex.quote(script)}"
+                )
+            )
 
     def final(self, path: str) -> str:
         old, new = self._renamed or (path, path)
@@ -47,5 +55,5 @@ class Aside:
 
     def _add(self, command: str, *names: str) -> None:
         self._script += f"{command}\n"
-        self.names += names
+        self._names += names
         ROOT.write(f"{self.folder}/restore", os.fsencode(self._script))

@@ -27,7 +27,7 @@ class UserConfig(NamedTuple):
 
 class Git:
     def __init__(self, host: Host, workspace: Workspace) -> None:
-        self._host, self._workspace = host, workspace
+        self.host, self._workspace = host, workspace
         # The sandbox has the system's git whatever PATH says, so flar must have it too.
         path = f"{host.environ.get('PATH', '')}:/usr/local/bin:{os.defpath}"
         self.program = for_the_host("git", host._replace(environ={"PATH": path}), workspace)
@@ -62,9 +62,9 @@ class Git:
                 files.append(file := origin.removeprefix("file:"))
                 if is_include(entries[-1][0]):
                     included = path_in(entries[-1][1])
-                    files.append(absolute(included, os.path.dirname(file), self._host.home))
-        config_home = self._host.base_folder("XDG_CONFIG_HOME")
-        defaults = (f"{self._host.home}/.gitconfig", f"{config_home}/git/config")
+                    files.append(absolute(included, os.path.dirname(file), self.host.home))
+        config_home = self.host.base_folder("XDG_CONFIG_HOME")
+        defaults = (f"{self.host.home}/.gitconfig", f"{config_home}/git/config")
         return UserConfig(tuple(entries), tuple(dict.fromkeys((*files, *defaults))))
 
     def entries(self, config: bytes) -> list[Entry] | None:
@@ -88,7 +88,7 @@ class Git:
 
     def place(self, folder: str, value: str) -> str:
         """Where a path in a setting leads from `folder`, links unresolved."""
-        return os.path.join(folder, from_home(path_in(value), self._host.home))
+        return os.path.join(folder, from_home(path_in(value), self.host.home))
 
     def _run(self, arguments: list[str], stdin: bytes = b"") -> list[str] | None:
         return _listing(self._start(arguments), stdin)
@@ -96,7 +96,7 @@ class Git:
     def _start(self, arguments: list[str]) -> "subprocess.Popen[bytes] | None":
         if not self.program:
             return None
-        environ = self._host.environ
+        environ = self.host.environ
         env = {name: environ[name] for name in _OWN_VARIABLES if name in environ}
         return subprocess.Popen(
             [self.program, "-c", "core.fsmonitor=false", *arguments],

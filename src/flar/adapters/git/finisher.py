@@ -29,9 +29,9 @@ class GitFinisher:
     def finish(self, run: Run, report: Report) -> None:
         store, git = GitStore(self._stores, run.workspace), self._gits.of(run.workspace)
         if ROOT.kind(f"{run.folder}/format-1"):
-            from flar.adapters.git.disarming import check_after_format_1
+            from flar.adapters.git import format1
 
-            check_after_format_1(run, store, git, report)
+            format1.check(run, store, git, report)
         if (layout := layout_of(run)) is None:
             return
         ROOT.remove(f"{run.folder}/git")

@@ -6,14 +6,14 @@ crosses by the same allow-list as any other.
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from flar.adapters.git.client import Git
 from flar.adapters.git.disarming import Disarming
 from flar.adapters.git.mirror import PRIVATE, Mirror
 from flar.adapters.git.moving import move_tree
 from flar.adapters.git.store import GitStore
-from flar.adapters.git.survey import modules_in
+from flar.adapters.git.survey import modules_of
 from flar.adapters.linux.safefs import ROOT
 from flar.domain.gitconfig import render
 from flar.domain.gitlayout import Conditions, GitLayout, Repository
@@ -63,19 +63,13 @@ def adopt(
     while pending:
         parent = pending.pop()
         private = f"{store.folder_for(parent)}/{PRIVATE}"
-        for source in list(_new_modules(private)) if ROOT.kind(parent) == "dir" else ():
+        # One that was there at launch is an empty mount point here.
+        for source in list(modules_of(private)) if ROOT.kind(parent) == "dir" else ():
             gitdir = parent + source.removeprefix(private)
             if ROOT.kind(f"{source}/objects") == "dir" and gitdir not in mirrors:
                 adopted[gitdir] = _adopt(store, git, source, gitdir, conditions)
                 pending.append(gitdir)
     return adopted
-
-
-def _new_modules(private: str) -> Iterator[str]:
-    """One that was there at launch is an empty mount point here."""
-    yield from modules_in(f"{private}/modules")
-    for name, _ in ROOT.entries(f"{private}/worktrees"):
-        yield from modules_in(f"{private}/worktrees/{name}/modules")
 
 
 def _adopt(

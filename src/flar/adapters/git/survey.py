@@ -24,6 +24,13 @@ def modules_in(folder: str, depth: int = MAX_DEPTH) -> Iterator[str]:
             yield from modules_in(f"{folder}/{name}", depth - 1)
 
 
+def modules_of(gitdir: str) -> Iterator[str]:
+    """Those of its main checkout and of each linked one."""
+    yield from modules_in(f"{gitdir}/modules")
+    for name, _ in ROOT.entries(f"{gitdir}/worktrees"):
+        yield from modules_in(f"{gitdir}/worktrees/{name}/modules")
+
+
 def nearest(path: str, folders: Container[str]) -> str | None:
     """The one of `folders` that is `path`, or is closest above it."""
     return next((each for each in (path, *parents(path)) if each in folders), None)
