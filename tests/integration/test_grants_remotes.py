@@ -262,6 +262,11 @@ def test_the_network_modes(scene, forge, network):
     assert ("with -network none" in done.stderr) == (network == "none")
 
 
+def test_many_requests_at_once_and_without_variables(scene, forge):
+    script = 'for n in $(seq 70); do env -i HOME="$HOME" git ls-remote origin main & done | wc -l'
+    assert scene.inside(script, *FETCH).stdout == "70\n"
+
+
 def test_a_project_needs_trust_and_a_gate_has_none(scene, forge):
     scene.write(scene.project / ".flar.json", {"grants": ["Fetch"]})
     assert "widens (grants)" in scene.inside("git fetch", status=128).stderr

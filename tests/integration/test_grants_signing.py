@@ -1,5 +1,7 @@
 """The grant sign, with real ssh and GPG keys."""
 
+import os
+import select
 import subprocess
 
 import pytest
@@ -115,6 +117,38 @@ def test_a_failure_on_the_host_is_explained(scene, ssh_key, setup, message):
     scene.outside(setup)
     assert message in scene.inside(f"{COMMIT} x -S", *SIGN, status=128).stderr
     assert not (scene.home / "canary").exists()
+
+
+def test_a_passphrase_is_not_asked_for_on_the_agent_s_terminal(scene, gpg_key):
+    scene.write(".gnupg/gpg-agent.conf", "s2k-count 65536\n")
+    scene.outside(
+        """gpgconf --reload gpg-agent; git config user.signingKey locked@example.org
+        gpg -q --batch --pinentry-mode loopback --passphrase word --quick-gen-key locked@example.org ed25519"""
+    )
+    ours, terminal = os.openpty()
+    with open(ours, "rb", 0) as screen, open(terminal, "rb", 0):
+        env = {"GPG_TTY": os.ttyname(terminal)}
+        said = scene.inside(f"{COMMIT} x -S", *SIGN, env=env, status=128).stderr
+        assert "without a prompt on the terminal" in said
+        assert not select.select([screen], [], [], 0)[0]
+    scene.outside("echo | gpg --pinentry-mode loopback --passphrase word -su locked@example.org")
+    scene.inside(f"{COMMIT} x -S", *SIGN)
+
+
+def test_x509(scene, gpg_key):
+    # gpgsm makes no key without a prompt, but takes one of gpg's.
+    scene.outside(
+        r"""set -e; gpg -q --batch --passphrase '' --quick-gen-key rsa@example.org rsa2048
+        grip=$(gpg --with-colons -K rsa@example.org | awk -F: '/^grp/ { print $10 }')
+        printf '%s\n' 'Key-Type: RSA' "Key-Grip: $grip" 'Key-Usage: sign, cert' 'Serial: random' \
+            'Name-DN: CN=Me' 'Name-Email: user@example.org' | gpgsm --batch --generate-key >~/cert
+        gpgsm --import ~/cert
+        gpgsm --with-colons -k | awk -F: '/^fpr/ { print $10 " S relax" }' >~/.gnupg/trustlist.txt
+        echo disable-crl-checks >~/.gnupg/gpgsm.conf; gpgconf --reload gpg-agent
+        git config --global gpg.format x509; git config --global user.signingKey user@example.org"""
+    )
+    scene.inside(f"{COMMIT} x -S", *SIGN)
+    scene.git("verify-commit", "HEAD")
 
 
 def test_without_a_grant_a_key_made_inside_works(scene):

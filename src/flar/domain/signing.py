@@ -8,8 +8,8 @@ MAX_PAYLOAD = 4 << 20
 _ID = rb"(?:[0-9a-f]{40}|[0-9a-f]{64})"
 _PERSON = rb"[^<>\n]*<[^<>\n]*> -?[0-9]+ [+-][0-9]{4}"
 # Further headers, such as `encoding` and `mergetag`. A line with a space in front continues one.
-_REST = rb"(?:[a-z][a-z0-9-]* .*\n(?: .*\n)*+)*+\n"
-_COMMIT = rb"tree %s\n(?:parent %s\n)*+author %s\ncommitter %s\n" % (_ID, _ID, _PERSON, _PERSON)
+_REST = rb"(?:[a-z][a-z0-9-]* .*\n(?: .*\n)*)*\n"
+_COMMIT = rb"tree %s\n(?:parent %s\n)*author %s\ncommitter %s\n" % (_ID, _ID, _PERSON, _PERSON)
 _TAG = rb"object %s\ntype (?:commit|tag|tree|blob)\ntag [^\0- ]+\ntagger %s\n" % (_ID, _PERSON)
 
 

@@ -20,7 +20,8 @@ _GIT_VARIABLES = (
 )
 _NOT_PASSED = r"(?s)GIT_.*|GCM_TRACE.*|PWD|OLDPWD"
 # The agent is reading the terminal, so a passphrase typed there would go to the sandbox.
-_NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GPG_TTY": os.devnull}
+# pinentry fails at once on a path that cannot exist, but would read /dev/null for ever.
+_NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GPG_TTY": f"{os.devnull}/none"}
 _GNUPG_FILES = ("gpg.conf", "gpgsm.conf", "common.conf", "gpg-agent.conf")
 
 
