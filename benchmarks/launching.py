@@ -85,7 +85,7 @@ def refresh(bench):
         scene.write(".codex/auth.json", {"tokens": {"access_token": "old", "refresh_token": FIRST}})
         scene.env["SSL_CERT_FILE"] = str(scene.home / "company/ca.pem")
         script = (
-            "p=$(grep -o 'flar-placeholder-[0-9a-f]*' ~/.codex/auth.json); sleep 0.3; "
+            "p=$(grep -o 'flar-placeholder-[0-9a-f]*' ~/.codex/auth.json | tail -1); sleep 0.3; "
             """curl -fso /dev/null -w '%{time_total}' -d '{"grant_type": "refresh_token", """
             f""""refresh_token": "'$p'"}}' https://a.test:{vendor.port}/oauth/token"""
         )

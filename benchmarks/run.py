@@ -13,6 +13,7 @@ import granting  # noqa: E402
 import launching  # noqa: E402
 import relaying  # noqa: E402
 import seeding  # noqa: E402
+import swapping  # noqa: E402
 import terminal  # noqa: E402
 from bench import Bench  # noqa: E402
 from support import isolation  # noqa: E402
@@ -28,6 +29,7 @@ MEASURES = {
         *(seeding.first_run, seeding.resume, seeding.status),
         *(terminal.echo, terminal.output),
         granting.grants,
+        swapping.swap,
     )
 }
 

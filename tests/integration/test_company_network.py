@@ -86,7 +86,8 @@ def test_a_proxy_in_the_agents_settings_counts_and_stays_outside(scene, company,
     values = {name: scene.env.pop(name) for name in ("HTTPS_PROXY", "SSL_CERT_FILE")}
     scene.write(".claude/settings.json", {"env": {**values, "KEPT": "yes"}})
     scene.write(
-        ".codex/.env", "".join(f'export {k}="{v}"\r\n' for k, v in values.items()) + "KEPT=yes"
+        ".codex/.env",
+        "".join(f'export {k}="{v}"\r\n' for k, v in values.items()) + "OPENAI_PROJECT=KEPT",
     )
     scene.inside("curl -sS https://only.corp.test/", "-m", agent)
     visible = scene.everything_visible("-m", agent)

@@ -166,7 +166,13 @@ def test_the_real_copilot_sends_its_keyring_token(scene, keyring, agents):
     keyring("service copilot-cli username https://github.com:tester", "gho_of_keyring")
     # Copilot's debugging switch for the address of GitHub's API.
     agents.inside(
-        "copilot", "hello", "--env", f"COPILOT_DEBUG_GITHUB_API_URL={agents.model.url}", status=None
+        "copilot",
+        "hello",
+        "--login",
+        "token",
+        "--env",
+        f"COPILOT_DEBUG_GITHUB_API_URL={agents.model.url}",
+        status=None,
     )
     sent = "".join(agents.model.headers_seen)
     assert "gho_of_keyring" in sent
@@ -178,14 +184,14 @@ def test_the_github_clis_item_goes_in_only_if_copilot_surely_has_none(scene, key
     scene.write(".copilot/config.json", {"lastLoggedInUser": user})
     scene.write(".config/gh/hosts.yml", "github.com:\n")
     keyring("service gh:github.com username ''", "token-of-gh")
-    read = "secret-tool lookup service gh:github.com username ''"
-    assert scene.inside(read, "-m", "copilot").stdout == "token-of-gh"
+    read, flags = "echo $COPILOT_GITHUB_TOKEN", ("-m", "copilot", "--login", "token")
+    assert scene.inside(read, *flags).stdout == "token-of-gh\n"
     unreachable = scene.inside(
-        "test ! -e ~/.config/gh",
+        'test -z "$COPILOT_GITHUB_TOKEN"',
         "-m",
         "copilot",
         env={"DBUS_SESSION_BUS_ADDRESS": "unix:path=/none"},
     )
     assert "no session bus" in unreachable.stderr
     keyring("service copilot-cli username https://github.com:tester", "own")
-    scene.assert_denied(read, "-m", "copilot")
+    assert scene.inside(read, *flags).stdout == "\n"

@@ -22,8 +22,16 @@ VARIABLES = {
 }
 
 
-def token(text):
-    return json.dumps({"authTokens": {"user": text}})
+# These tests are about which value a run gets, so they let it in.
+TOKEN = ("--login", "token")
+
+
+def token(text, agent="copilot"):
+    user = {"host": "h", "login": "me"}
+    if agent == "reasonix":
+        return f"DEEPSEEK_API_KEY={text}"
+    logins = {"claude": {"claudeAiOauth": {"accessToken": text}}, "codex": {"OPENAI_API_KEY": text}}
+    return json.dumps(logins.get(agent, {"lastLoggedInUser": user, "authTokens": {"h:me": text}}))
 
 
 def save(path, content):
@@ -33,67 +41,85 @@ def save(path, content):
 @pytest.mark.parametrize("agent", [*LOGINS, None])
 def test_a_run_holds_only_its_own_keys(scene, agent):
     for name, path in LOGINS.items():
-        scene.write(path, token(f"key-file-{name}"))
+        scene.write(path, token(f"key-file-{name}", name))
     scene.write(".config/gh/hosts.yml", "key-file-gh")
     scene.write(".config/flar/config.json", {"agent": "claude"})
     scene.env |= {variable: f"key-env-{name}" for name, variable in VARIABLES.items()} | {
         "GH_TOKEN": "key-env-gh"
     }
-    visible = scene.everything_visible(*(["-m", agent] if agent else []))
+    visible = scene.everything_visible(*(["-m", agent] if agent else []), *TOKEN)
     for name in (*LOGINS, "gh"):
         assert (f"key-file-{name}" in visible) == (name == agent)
         assert (f"key-env-{name}" in visible) == (name == agent and name in VARIABLES)
+    if agent not in (None, "agy"):
+        visible = scene.everything_visible("-m", agent)
+        assert ("flar-placeholder" in visible, "key-file" in visible, "key-env" in visible) == (
+            True,
+            False,
+            False,
+        )
 
 
-def test_copilot_gets_the_github_clis_login_only_without_its_own(scene):
-    scene.write(".config/gh/hosts.yml", "gh-file\n")
-    scene.env["GH_TOKEN"] = "gh-variable"
-    done = scene.inside("cat ~/.config/gh/hosts.yml; echo $GH_TOKEN", "-m", "copilot")
-    assert (done.stdout, done.stderr) == ("gh-file\ngh-variable\n", "")
+def test_copilot_gets_one_account_of_the_github_cli(scene):
+    hosts = "github.com:\n  oauth_token: mine\n  users:\n    b:\n      oauth_token: canary\nx.ghe.com:\n  oauth_token: at-work\n"
+    scene.write(".config/gh/hosts.yml", hosts)
+    script, flags = "echo $COPILOT_GITHUB_TOKEN$GH_TOKEN", ("-m", "copilot", *TOKEN)
+    for env, expected in (
+        ({}, "mine"),
+        ({"GH_HOST": "x.ghe.com"}, "at-work"),
+        ({"GH_TOKEN": "set"}, "set"),
+    ):
+        done = scene.inside(script, *flags, env=env)
+        assert (done.stdout, done.stderr) == (f"{expected}\n", "")
+    visible = scene.everything_visible(*flags)
+    assert ("canary" in visible, "at-work" in visible) == (False, False)
 
 
 @pytest.mark.parametrize(("agent", "path"), LOGINS.items())
 def test_a_login_can_be_saved_by_rename_and_leaves_no_copy(scene, agent, path):
-    original = scene.write(path, token("secret-one"))
+    original = scene.write(path, token("t0ken-one", agent))
     run = scene.start(
-        f"read x; cat ~/{path}; {save(path, token('secret-two'))}; cat ~/{path}", "-m", agent
+        f"read x; cat ~/{path}; {save(path, token('t0ken-two', agent))}; cat ~/{path}",
+        "-m",
+        agent,
+        *TOKEN,
     )
-    assert b"secret-" not in bytes_below(scene.state)
+    assert b"t0ken-" not in bytes_below(scene.state)
     output = run.communicate("\n")[0]
-    assert "secret-one" in output
-    assert "secret-two" in output
-    assert original.read_text() == token("secret-one")
-    assert b"secret-" not in bytes_below(scene.state)
-    scene.write(path, token("secret-three"))
-    assert "secret-three" in scene.inside(f"cat ~/{path}", "-m", agent).stdout
+    assert "t0ken-one" in output
+    assert "t0ken-two" in output
+    assert original.read_text() == token("t0ken-one", agent)
+    assert b"t0ken-" not in bytes_below(scene.state)
+    scene.write(path, token("t0ken-three", agent))
+    assert "t0ken-three" in scene.inside(f"cat ~/{path}", "-m", agent, *TOKEN).stdout
 
 
 @pytest.mark.parametrize("victims", ["flar", "flar and its sentry"])
 def test_what_a_kill_leaves_is_gone_by_the_next_launch(scene, victims):
     path, marker = LOGINS["reasonix"], uuid.uuid4().hex
-    original = scene.write(path, "secret")
-    run = scene.start(f"{save(path, 'secret')}; echo saved; read {'x' + marker}", "-m", "reasonix")
+    original = scene.write(path, "t0ken")
+    run = scene.start(f"{save(path, 't0ken')}; echo saved; read {'x' + marker}", "-m", "reasonix")
     assert run.stdout.readline() == "saved\n"
     if victims != "flar":
         crash(marker)
     run.kill()
     wait_for(lambda: not processes_with(marker))
-    assert (b"secret" in bytes_below(scene.state)) == (victims != "flar")
+    assert (b"t0ken" in bytes_below(scene.state)) == (victims != "flar")
     original.unlink()
     scene.inside(f"test ! -e ~/{path}", "-m", "reasonix")
-    assert b"secret" not in bytes_below(scene.state)
+    assert b"t0ken" not in bytes_below(scene.state)
 
 
 @pytest.mark.parametrize(("agent", "path"), LOGINS.items())
 def test_a_login_made_inside_lasts_for_that_project(scene, agent, path):
     if agent == "copilot":
         scene.write(path, {"firstLaunchAt": "then"})
-    scene.inside(save(path, token("made-inside")), "-m", agent)
+    scene.inside(save(path, token("made-inside", agent)), "-m", agent)
     for _ in range(2):
         assert "made-inside" in scene.inside(f"cat ~/{path}", "-m", agent).stdout
     assert "made-inside" not in scene.everything_visible("-m", agent, cwd=scene.other)
-    scene.write(path, token("from-host"))
-    output = scene.inside(f"cat ~/{path}", "-m", agent).stdout
+    scene.write(path, token("from-host", agent))
+    output = scene.inside(f"cat ~/{path}", "-m", agent, *TOKEN).stdout
     assert "from-host" in output
     assert "made-inside" not in output
 
@@ -116,7 +142,7 @@ def oauth(name, expires_in, **more):
 def test_a_refresh_on_the_host_reaches_a_live_run(scene):
     scene.write(LOGINS["claude"], oauth("old", 60))
     run = scene.start(
-        "until grep -q new ~/.claude/.credentials.json; do sleep 0.1; done", "-m", "claude"
+        "until grep -q new ~/.claude/.credentials.json; do sleep 0.1; done", "-m", "claude", *TOKEN
     )
     scene.write(LOGINS["claude"], oauth("new", 9999))
     assert run.wait(30) == 0
@@ -130,7 +156,7 @@ def test_only_the_hosts_config_can_name_a_variable_to_pass(scene):
         == "1\n\n"
     )
     scene.write(".codex/config.toml", 'model_providers.x.env_key = "PROVIDER_KEY"')
-    assert scene.inside("echo $PROVIDER_KEY $OTHER", "-m", "codex").stdout == "wanted\n"
+    assert scene.inside("echo $PROVIDER_KEY $OTHER", "-m", "codex", *TOKEN).stdout == "wanted\n"
 
 
 def test_settings_follow_the_host_and_keep_only_answers(scene):
@@ -194,7 +220,10 @@ def test_claude_gets_no_tokens_of_other_projects_servers_and_can_log_in_beside_t
     projects = {str(scene.other): {"mcpServers": {"theirs": {}}}}
     scene.write(".claude.json", {"mcpServers": {"mine": {}}, "projects": projects})
     scene.env["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = str(scene.home / "safe")
-    scene.write("safe/.credentials.json", {"mcpOAuth": {"mine|1": "wanted", "theirs|2": "canary"}})
+    scene.write(
+        "safe/.credentials.json",
+        {"mcpOAuth": {"mine|1": {"serverName": "wanted"}, "theirs|2": {"serverName": "canary"}}},
+    )
     scene.inside(save(".flar/.credentials.json", oauth("made-inside", 9999)), "-m", "claude")
     visible = scene.everything_visible("-m", "claude")
     assert ("wanted" in visible, "made-inside" in visible, "canary" in visible) == (
@@ -209,18 +238,18 @@ def test_another_agents_key_goes_in_only_for_the_provider_in_use(scene, provider
     scene.env |= {"OWN": "own", "ANTHROPIC_API_KEY": "rival"}
     providers = 'model_providers = { a.env_key = "OWN", b.env_key = "ANTHROPIC_API_KEY" }'
     scene.write(".codex/config.toml", f'model_provider = "{provider}"\n{providers}')
-    assert scene.inside("echo $OWN $ANTHROPIC_API_KEY", "-m", "codex").stdout == expected
+    assert scene.inside("echo $OWN $ANTHROPIC_API_KEY", "-m", "codex", *TOKEN).stdout == expected
 
 
 def test_a_token_that_the_host_drops_during_a_run_is_not_kept(scene):
     path = LOGINS["copilot"]
-    scene.write(path, token("secret"))
-    run = scene.start(f"{save(path, token('secret'))}; echo saved; read x", "-m", "copilot")
+    scene.write(path, token("t0ken"))
+    run = scene.start(f"{save(path, token('t0ken'))}; echo saved; read x", "-m", "copilot")
     assert run.stdout.readline() == "saved\n"
     scene.write(path, '// managed\n{"a": 1,}')
-    assert "secret" not in scene.inside(f"cat ~/{path}", "-m", "copilot").stdout
+    assert "t0ken" not in scene.inside(f"cat ~/{path}", "-m", "copilot").stdout
     run.communicate("\n")
-    assert b"secret" not in bytes_below(scene.state)
+    assert b"t0ken" not in bytes_below(scene.state)
 
 
 def test_an_absurdly_nested_setting_is_not_kept(scene):
@@ -230,15 +259,15 @@ def test_an_absurdly_nested_setting_is_not_kept(scene):
 
 
 def test_a_login_that_the_host_ends_is_not_kept(scene):
-    login = scene.write(LOGINS["claude"], oauth("secret", 60))
+    login = scene.write(LOGINS["claude"], oauth("t0ken", 60))
     run = scene.start(
-        f"read x; sleep 1.5; {save('.flar/.credentials.json', oauth('secret2', 999))}",
+        f"read x; sleep 1.5; {save('.flar/.credentials.json', oauth('t0ken2', 999))}",
         "-m",
         "claude",
     )
     login.unlink()
     run.communicate("\n")
-    assert b"secret" not in bytes_below(scene.state)
+    assert b"t0ken" not in bytes_below(scene.state)
 
 
 @pytest.mark.parametrize("is_set_up", [True, False])
@@ -247,7 +276,9 @@ def test_keys_that_other_programs_use_too_go_in_only_without_another_login(scene
     if is_set_up:
         scene.write(".qwen/settings.json", {"env": {"MY_KEY": "own"}})
         scene.write(".config/opencode/opencode.json", {"provider": {"local": {"npm": "x"}}})
-    done = scene.inside("echo $OPENAI_API_KEY", "-m", agent, env={"OPENAI_API_KEY": "shared"})
+    done = scene.inside(
+        "echo $OPENAI_API_KEY", "-m", agent, *TOKEN, env={"OPENAI_API_KEY": "shared"}
+    )
     assert done.stdout == ("\n" if is_set_up else "shared\n")
 
 
@@ -267,3 +298,10 @@ def test_opencodes_settings_bring_their_files_and_name_no_other_project(scene):
         '"*": "ask", "~/**/.env": "deny"' in visible,
         "beta" in visible,
     ) == (True, True, False)
+
+
+def test_settings_outside_the_users_home_are_kept_too(scene):
+    scene.env["XDG_CONFIG_HOME"] = str(scene.base / "config")
+    path = scene.base / "config/opencode/tui.json"
+    assert scene.inside(f"echo made > {path}", "-m", "opencode").stderr == ""
+    assert scene.inside(f"cat {path}", "-m", "opencode").stdout == "made\n"

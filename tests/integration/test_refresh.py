@@ -11,44 +11,30 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support.agents import TURNS
-from support.company import CompanyProxy, private_authority
+from support.company import private_authority
 from support.isolation import HOST_A
 from support.scene import bytes_below, signal_all, wait_for
-from support.vendor import FIRST, HOSTS, Vendor, jwt
+from support.vendor import CODEX, FIRST, Vendor, behind_a_proxy, jwt
 
 import flar
 
 EXPIRED = {
     "claude": (".claude/.credentials.json", {"claudeAiOauth": {"accessToken": "old", "refreshToken": FIRST, "expiresAt": 1000, "scopes": ["user:inference"]}}),
     "codex": (".codex/auth.json", {"tokens": {"id_token": jwt(), "access_token": jwt(exp=1), "refresh_token": FIRST, "account_id": "1"}, "last_refresh": "2020-01-01T00:00:00Z"}),
-    "qwen": (".qwen/oauth_creds.json", {"access_token": "old", "refresh_token": FIRST, "token_type": "Bearer", "expiry_date": 1000, "resource_url": "portal.qwen.ai"}),
-    "opencode": (".local/share/opencode/auth.json", {"openai": {"type": "oauth", "access": "old", "refresh": FIRST, "expires": 1000}}),
 }  # fmt: skip
-CODEX = 'model = "test-model"\nanalytics.enabled = false\nfeatures.plugins = false\nfeatures.enable_request_compression = false\n'
 # Everything that a process inside can read: its files, its environment, and its agent's login.
-SEARCH = "RUN<<grep -rsa --exclude-dir=node_modules --exclude-dir=pkg 'single-us[e]' ~ /tmp /proc/*/environ || echo WORD_$((6*7))>>"
+SEARCH = "RUN<<grep -rsa --exclude-dir=node_modules --exclude-dir=pkg 'real-valu[e]' ~ /tmp /proc/*/environ || echo WORD_$((6*7))>>"
 
 
 @pytest.fixture
 def vendor(agents, scene, stack):
     """The real agents, logged in by subscription, with the vendors behind a company's proxy."""
-    made = stack.enter_context(Vendor(private_authority(scene, *HOSTS)))
-    proxy = stack.enter_context(CompanyProxy({f"{h}:443": made.server_address for h in HOSTS}))
     del scene.env["ANTHROPIC_BASE_URL"], scene.env["ANTHROPIC_AUTH_TOKEN"]
-    authority = str(scene.home / "company/ca.pem")
-    scene.env |= {
-        "HTTPS_PROXY": proxy.url,
-        "SSL_CERT_FILE": authority,
-        "NODE_EXTRA_CA_CERTS": authority,
-    }
     scene.write(".codex/config.toml", CODEX)
-    scene.write(".qwen/settings.json", {"security": {"auth": {"selectedType": "qwen-oauth"}}})
-    scene.write(".config/opencode/opencode.json", {"model": "openai/gpt-5.4"})
-    return made
+    return behind_a_proxy(scene, stack)
 
 
-@pytest.mark.parametrize("mode", ["isolated", "restricted", "host"])
+@pytest.mark.parametrize("mode", ["isolated", "host"])
 @pytest.mark.parametrize("name", ["claude", "codex"])
 def test_an_expired_login_is_refreshed_inside_and_the_host_still_works(
     agents, scene, vendor, name, mode
@@ -60,23 +46,9 @@ def test_an_expired_login_is_refreshed_inside_and_the_host_still_works(
     assert vendor.spent == [FIRST]
     assert vendor.current in login.read_text()
     assert login.stat().st_mode & 0o777 == 0o600
-    assert b"single-use" not in bytes_below(scene.state)
+    assert b"real-value" not in bytes_below(scene.state)
     assert "SAW END" in agents.outside(name, "hello")
     assert vendor.spent == [FIRST]
-
-
-@pytest.mark.parametrize("name", ["qwen", "opencode"])
-def test_a_form_encoded_refresh_reaches_the_host(agents, scene, vendor, name):
-    login = scene.write(*EXPIRED[name])
-    # The mock does not speak these two's subscription APIs, so the turn itself is not awaited.
-    scene.start(f"{name} {' '.join(TURNS[name][0])} hello </dev/null >/dev/null 2>&1", "-m", name)
-    wait_for(
-        lambda: (
-            vendor.spent == [FIRST]
-            and scene.outside(f"grep {vendor.current} {login}", status=None).stdout
-        )
-    )
-    assert "single-use" not in scene.everything_visible("-m", name)
 
 
 @pytest.mark.parametrize("name", ["claude", "codex"])
@@ -137,7 +109,7 @@ class Hostile:
 
     def post(self, more="", path="/oauth/token", options=""):
         body = f"""'{{"grant_type": "refresh_token", "refresh_token": "'$p'"{more}}}'"""
-        find = "p=${p:-$(grep -o 'flar-placeholder-[0-9a-f]*' ~/.codex/auth.json)}"
+        find = "p=${p:-$(grep -o '\"flar-placeholder-[0-9a-f]*' ~/.codex/auth.json | tail -1 | cut -c2-)}"
         return f"{find}; curl -sS -w ' %{{http_code}}\\n' {options} -d {body} {self.url}{path}"
 
     def run(self, script, *flags, **options):
@@ -153,9 +125,11 @@ def hostile(scene, stack):
 def test_the_answer_holds_the_placeholder_and_no_token(hostile, mode):
     output = hostile.run(hostile.post() + "; echo $p", "-network", mode).stdout
     answer, placeholder = output.split(" 200\n")
-    assert json.loads(answer)["refresh_token"] == placeholder.strip()
-    assert json.loads(answer)["access_token"] in hostile.vendor.access_tokens
-    assert "single-use" not in output
+    tokens = [value for name, value in json.loads(answer).items() if name.endswith("_token")]
+    assert [("flar-placeholder" in each) for each in tokens] == [True] * 3
+    # Claude never tries a refresh token again that has once failed.
+    assert placeholder.strip() not in tokens
+    assert "real-value" not in output
     assert hostile.vendor.current in hostile.login.read_text()
 
 
@@ -163,7 +137,7 @@ def test_no_token_and_no_key_of_the_authority_is_inside(hostile, scene):
     visible = scene.everything_visible("-m", "codex")
     assert b"PRIVATE KEY" in bytes_below(scene.state)
     assert "flar-placeholder" in visible
-    assert not re.search("single-use|PRIVATE KEY", visible)
+    assert not re.search("real-value|PRIVATE KEY", visible)
 
 
 def test_only_one_field_of_one_request_is_substituted(hostile):
@@ -171,9 +145,9 @@ def test_only_one_field_of_one_request_is_substituted(hostile):
     script = [hostile.post(path="/other/token")]
     script += [
         "p=flar-placeholder-0; " + hostile.post() + "; p=",
-        hostile.post(extra, options="-H \"X-Echo: $p\" -H 'Host: b.test'"),
+        hostile.post(extra, options='-H "X-Echo: $p"'),
     ]
-    assert "single-use" not in hostile.run("; ".join(script)).stdout
+    assert "real-value" not in hostile.run("; ".join(script)).stdout
     *others, refresh = hostile.vendor.requests
     assert [each["refresh_token"][:17] for each in others] == ["flar-placeholder-"] * 2
     assert (refresh.keys(), refresh["refresh_token"]) == (
@@ -187,7 +161,8 @@ def test_only_one_field_of_one_request_is_substituted(hostile):
 def test_other_requests_to_the_token_host_pass_unchanged(hostile):
     script = f"curl -sS -H 'X-Mine: 1' -w '%{{http_code}} ' {hostile.url}/docs?q=1 {hostile.url}/accounts/check"
     assert hostile.run(script).stdout == hostile.scene.outside(script).stdout
-    assert hostile.vendor.headers_seen[:2] == hostile.vendor.headers_seen[2:]
+    seen = [each.replace("Accept-Encoding: identity\n", "") for each in hostile.vendor.headers_seen]
+    assert seen[:2] == seen[2:]
 
 
 def test_other_hosts_stay_opaque(hostile, scene, stack):
@@ -213,11 +188,12 @@ def test_a_refresh_with_the_sandboxs_own_token_is_not_saved(hostile):
 
 
 def test_a_refresh_elsewhere_is_answered_from_the_hosts_login(hostile, scene):
-    waiting = scene.start("read x; " + hostile.post(), *hostile.flags, cwd=scene.other)
+    script = hostile.post().replace("; curl", "; echo found; read x; curl")
+    waiting = scene.start(script, *hostile.flags, cwd=scene.other)
+    assert waiting.stdout.readline() == "found\n"
     first = json.loads(hostile.run(hostile.post()).stdout.removesuffix(" 200\n"))
     second = json.loads(waiting.communicate("\n")[0].removesuffix(" 200\n"))
     assert first["access_token"] == second["access_token"]
-    assert first["refresh_token"] != second["refresh_token"]
     assert len(hostile.vendor.requests) == 1
 
 
@@ -292,11 +268,51 @@ def test_login_copy_lends_the_real_token_and_needs_trust_in_a_project(hostile, s
     assert re.search("(?s)flar-placeholder.*flar [0-9a-f]{8}", hostile.run(script).stdout)
 
 
-def test_refresh_tokens_of_mcp_servers_stay_out_too(scene):
-    scene.write(".claude.json", {"mcpServers": {"mine": {}}})
-    scene.write(
-        EXPIRED["claude"][0],
-        {"mcpOAuth": {"mine|1": {"accessToken": "wanted", "refreshToken": FIRST}}},
+def test_a_gzipped_answer_is_saved(hostile):
+    hostile.vendor.always_gzips = True
+    assert hostile.run(hostile.post()).stdout.endswith(" 200\n")
+    assert hostile.vendor.current in hostile.login.read_text()
+
+
+def test_login_token_gives_the_access_token_and_no_other(hostile):
+    output = hostile.run(hostile.post() + "; cat ~/.codex/auth.json", "--login", "token").stdout
+    answer = json.loads(output.split(" 200\n")[0])
+    assert answer["access_token"] in hostile.vendor.access_tokens
+    assert "flar-placeholder" in answer["id_token"]
+    assert (FIRST in output, hostile.vendor.current in output) == (False, False)
+
+
+class RemoteServer:
+    """curl in Claude's place, with the host's token for an MCP server."""
+
+    def __init__(self, scene, stack, expires):
+        self.scene, self.vendor = scene, behind_a_proxy(scene, stack)
+        url = "https://mcp.example.com/mcp"
+        scene.write(".claude.json", {"mcpServers": {"my.server": {}}})
+        entry = {"serverUrl": url, "accessToken": "real-value-old", "refreshToken": FIRST, "expiresAt": expires, "clientId": "c", "clientSecret": "real-value"}  # fmt: skip
+        self.login = scene.write(EXPIRED["claude"][0], {"mcpOAuth": {"my.server|1": entry}, "x": 1})
+        find = "p=$(grep -o 'flar-placeholder-[0-9a-f]*' ~/.flar/.credentials.json | head -1)"
+        self.call = f"""{find}; curl -sSL -o /dev/null -w '%{{http_code}} ' -H "Authorization: Bearer $p" -d '{{"id":1}}' {url}"""
+
+
+@pytest.mark.parametrize("expires", [1000, 4e12], ids=["expired", "revoked"])
+def test_a_remote_servers_token_is_renewed_once(scene, stack, expires):
+    server = RemoteServer(scene, stack, expires)
+    assert "real-value" not in scene.everything_visible("-m", "claude")
+    done = scene.inside(f"for n in 1 2 3; do ({server.call}) & done; wait", "-m", "claude")
+    assert (done.stdout, done.stderr) == ("200 200 200 ", "")
+    assert server.vendor.spent == [FIRST]
+    assert server.vendor.requests[0]["resource"] == "https://mcp.example.com/mcp"
+    saved = json.loads(server.login.read_text())
+    assert (saved["x"], saved["mcpOAuth"]["my.server|1"]["refreshToken"]) == (
+        1,
+        server.vendor.current,
     )
-    visible = scene.everything_visible("-m", "claude")
-    assert ("wanted" in visible, FIRST in visible) == (True, False)
+
+
+def test_a_remote_servers_failed_renewal_is_reported(scene, stack):
+    server = RemoteServer(scene, stack, 1000)
+    server.vendor.error = 400
+    done = scene.inside(f"{server.call}; {server.call}", "-m", "claude")
+    assert (done.stdout, len(server.vendor.requests)) == ("401 401 ", 1)
+    assert "could not be refreshed: mcp.example.com answered 400" in done.stderr

@@ -26,7 +26,7 @@ def test_env_passes_a_variable_as_text(scene):
 
 def test_no_secret_is_in_a_command_line_or_the_log(scene):
     scene.env["ANTHROPIC_API_KEY"] = secret = f"canary-{os.getpid()}"
-    run = scene.start("echo $ANTHROPIC_API_KEY; read x", "-m", "claude", "-v")
+    run = scene.start("echo $ANTHROPIC_API_KEY; read x", "-m", "claude", "--login", "token", "-v")
     assert run.stdout.readline() == f"{secret}\n"
     assert processes_with(secret) == []
     log = run.communicate("\n")[1]

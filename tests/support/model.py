@@ -99,7 +99,9 @@ class Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def do_POST(self):
-        raw = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        self.answer(self.rfile.read(int(self.headers["Content-Length"] or 0)))
+
+    def answer(self, raw):
         endpoint, id = self.path.partition("?")[0].rpartition("/")[2], uuid.uuid4().hex
         if endpoint in ("messages", "responses"):
             events = {"messages": messages, "responses": responses}[endpoint]

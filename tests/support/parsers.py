@@ -123,8 +123,7 @@ def token_refresh(data):
     """As a request it yields known fields only. As an answer it never gives the token away."""
     for name in ("claude", "opencode"):
         rules = PROFILES[name].login.rotation
-        renewal = refresh.RefreshPlan(rules, "held", "", "", None, b"")
-        if fields := refresh.vetted(data, renewal):
+        if fields := refresh.vetted(data, rules, "held"):
             assert fields.keys() <= {"grant_type", "refresh_token", *rules.passes}
             refresh.encoded(fields, rules)
         try:
@@ -132,12 +131,8 @@ def token_refresh(data):
         except (ValueError, RecursionError):
             continue
         if isinstance(answer, dict):
-            told = [
-                refresh.error_codes(answer, "real_token"),
-                refresh.cleaned(answer, renewal, "real_token"),
-            ]
-            assert "real_token" not in json.dumps(told)
-            refresh.standing_answer(refresh.renewed({}, answer, rules, 0), renewal, 0)
+            assert "real_token" not in json.dumps(refresh.error_codes(answer, "real_token"))
+            refresh.as_answer(refresh.renewed({}, answer, rules, 0), rules, 0)
 
 
 def call(path, member, signature, *body):

@@ -7,9 +7,7 @@ from flar.domain.policy import DEFAULTS
 from flar.domain.reconcile import LoginState
 
 FILE = HomeFile("a", "json", by_project=("projects",), answers=("projects.*.trusted", "token"))
-RULES = RefreshRules(
-    "a", "h", "/", {"access_token": "oauth.access", "refresh_token": "oauth.refresh"}, stamp="at"
-)
+RULES = RefreshRules({"access_token": "oauth.access", "refresh_token": "oauth.refresh"}, stamp="at")
 
 
 @pytest.mark.parametrize(
@@ -89,14 +87,14 @@ def test_forcing_leaves_the_original_alone():
 @pytest.mark.parametrize(
     ("now", "differs"),
     [
-        ({"oauth": {"access": "new", "refresh": "P"}, "at": 2}, False),
-        ({"oauth": {"access": "new", "refresh": "P"}, "key": 1}, True),
+        ({"oauth": {"access": "new", "refresh": "flar-placeholder-1"}, "at": 2}, False),
+        ({"oauth": {"access": "new", "refresh": "flar-placeholder-1"}, "key": 1}, True),
         ({"oauth": {"access": "new", "refresh": "own"}}, True),
     ],
 )
 def test_a_refresh_is_no_unsaved_change(now, differs):
-    before = {"oauth": {"access": "old", "refresh": "P"}}
-    assert reconcile.differs_beyond_refresh(before, now, RULES, "P") == differs
+    before = {"oauth": {"access": "old", "refresh": "flar-placeholder-1"}}
+    assert reconcile.differs_beyond_refresh(before, now, RULES) == differs
 
 
 @pytest.mark.parametrize(

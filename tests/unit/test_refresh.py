@@ -12,7 +12,7 @@ LOGIN = {
         "expiresAt": 5_000_000,
     }
 }
-RENEWAL = refresh.RefreshPlan(RULES, "held", "old", "", None, b"")
+PLAN = refresh.RefreshPlan(RULES, "old", "", None, {})
 
 
 @pytest.mark.parametrize(("asked", "sent"), [("b a c", "b a c"), ("a", "a b"), ("", "a b")])
@@ -24,11 +24,38 @@ def test_a_refresh_cannot_narrow_the_hosts_login(asked, sent):
 
 
 def test_the_hosts_token_is_handed_out_only_if_it_is_new_and_holds():
-    assert refresh.standing_answer(LOGIN, RENEWAL, 1000)["expires_in"] == 4000
-    assert refresh.standing_answer(LOGIN, RENEWAL, 4990) is None
-    assert refresh.standing_answer(LOGIN, RENEWAL._replace(access_token="new"), 1000) is None
+    assert refresh.is_renewed(LOGIN, PLAN, 1000)
+    assert refresh.as_answer(LOGIN, RULES, 1000)["expires_in"] == 4000
+    assert not refresh.is_renewed(LOGIN, PLAN, 4990)
+    assert not refresh.is_renewed(LOGIN, PLAN._replace(access_token="new"), 1000)
+
+
+def test_the_answers_scope_is_saved():
+    assert refresh.renewed(LOGIN, {"scope": "a c"}, RULES, 0)["claudeAiOauth"]["scopes"] == [
+        "a",
+        "c",
+    ]
 
 
 def test_an_absurd_lifetime_does_not_cost_the_tokens():
     login = refresh.renewed(LOGIN, {"refresh_token": "next", "expires_in": float("inf")}, RULES, 0)
-    assert login["claudeAiOauth"] == {**LOGIN["claudeAiOauth"], "refreshToken": "next"}
+    assert login["claudeAiOauth"]["refreshToken"] == "next"
+    assert login["claudeAiOauth"]["expiresAt"] == 3600 * 1000
+
+
+@pytest.mark.parametrize(
+    ("methods", "fields", "header"),
+    [
+        (None, {}, b"Basic YzpzJTNB"),
+        (["client_secret_post"], {"client_id": "c", "client_secret": "s:"}, None),
+    ],
+)
+def test_a_clients_secret_goes_where_the_server_wants_it(methods, fields, header):
+    rules = next(each.refresh for each in PROFILES["claude"].credentials if each.refresh)
+    login, metadata = (
+        {"clientId": "c", "clientSecret": "s:"},
+        {"token_endpoint_auth_methods_supported": methods},
+    )
+    sent, headers = refresh.own_request(login, rules, metadata)
+    assert sent == {"grant_type": "refresh_token", **fields}
+    assert dict(headers).get(b"Authorization") == header

@@ -14,7 +14,12 @@ from dependency_injector.providers import Factory, List, Object, Provider, Singl
 
 from flar.adapters.agents.installs import HostInstalls
 from flar.adapters.agents.profiles import TomlProfiles
+from flar.adapters.credentials.ca import CertificateAuthority
+from flar.adapters.credentials.keyring.reader import KeyringReader
 from flar.adapters.credentials.keyring.serving import KeyringService
+from flar.adapters.credentials.secrets import SecretPlanner
+from flar.adapters.credentials.service import CredentialService
+from flar.adapters.credentials.tools import ToolGrants
 from flar.adapters.desktop.services import BrowserService, ImageService
 from flar.adapters.git.client import Gits
 from flar.adapters.git.finisher import GitFinisher
@@ -49,7 +54,6 @@ from flar.adapters.review.protection import Protection
 from flar.adapters.review.review import Reviewer
 from flar.adapters.review.visibility import GitVisibility
 from flar.adapters.sandbox.bubblewrap import Bubblewrap, run_unsandboxed
-from flar.adapters.sandbox.live import LiveSandbox
 from flar.adapters.sandbox.memory import MemoryService
 from flar.adapters.sandbox.remounting import Remounter
 from flar.adapters.sandbox.running import RunWork, SandboxService
@@ -79,13 +83,11 @@ from flar.domain.agent_ports import LastSession, SharedSessions
 from flar.domain.connections import ConnectionLog
 from flar.domain.ports import Keyring
 from flar.domain.run import Run
+from flar.domain.vault import Vault
 from flar.domain.workspace import Workspace
 
 if TYPE_CHECKING:
     from flar.adapters.history.forking import HistoryForks
-    from flar.adapters.network.dialling import Dialler
-    from flar.adapters.network.proxy import Interceptor
-    from flar.adapters.sandbox.loop import Loop
     from flar.adapters.snapshots.changelog import StoredChangeLog
 
 
@@ -113,12 +115,14 @@ class Container:
         git_finisher = Singleton(GitFinisher, stores, gits)
         self.connections = connections = Singleton(ConnectionLog, Object(time.time))
         self.streams = streams = Singleton(StandardStreams)
-        outlet = Singleton(Outlet, connections, Object(self._interceptor))
+        ca, vault = Singleton(CertificateAuthority, host.provided.cache_dir), Singleton(Vault)
+        keyring = Singleton(KeyringReader, Singleton(self._keyring).provider)
+        tool_grants = Singleton(ToolGrants, host, keyring, ca)
+        credentials = Singleton(CredentialService, host, vault, ca, connections, tool_grants)
+        outlet = Singleton(Outlet, connections, credentials.provided.interceptor)
         proxy = Singleton(ProxyService, outlet)
 
-        self.homes = homes = Singleton(
-            HomePlanner, host, profiles, stores, Singleton(self._keyring).provider
-        )
+        self.homes = homes = Singleton(HomePlanner, host, profiles, stores, keyring, ca)
         self.history = Singleton(self._history)
         self.seeder = seeder = Singleton(
             Seeder, self.history.provider, Singleton(HostStamps, host, stores), terminal
@@ -151,6 +155,8 @@ class Container:
                 *(seeder, Object(self._shared), terminal),
             ),
             homes,
+            Singleton(SecretPlanner, host, ca),
+            tool_grants,
             browser,
             Singleton(GatePackages, surveys.provided.named),
             Singleton(
@@ -165,17 +171,18 @@ class Container:
         entry = Singleton(EntryServer)
         services = List(
             Singleton(MemoryService),
+            credentials,
             proxy,
             Singleton(DirectService, host, connections, outlet),
             ports,
             Singleton(HintService, connections),
             entry,
             grants,
-            Singleton(ControlService, List(ports, grants)),
+            Singleton(ControlService, List(ports, grants, credentials)),
             Singleton(ImageService, host, streams),
             browser,
             Singleton(KeyringService),
-            Singleton(HomeSync, homes.provided.home_of),
+            Singleton(HomeSync, homes.provided.home_of, vault),
             outside_writes,
             Singleton(ConnectionRecorder, connections, logs.provided.save),
         )
@@ -419,17 +426,6 @@ class Container:
         from flar.adapters.sandbox.loop import serve
 
         serve(services, until, self.connections())
-
-    def _interceptor(
-        self, sandbox: LiveSandbox, dialler: "Dialler", loop: "Loop"
-    ) -> "Interceptor | None":
-        if not (plan := sandbox.plan).renewal:
-            return None
-        from flar.adapters.credentials.interceptor import RefreshInterceptor
-
-        return RefreshInterceptor(
-            self.host(), plan.routes, plan.renewal, dialler, loop.relay, loop.tasks, sandbox.report
-        )
 
 
 def _load_databases() -> None:

@@ -69,8 +69,6 @@ def _reachable(plan: Plan) -> list[tuple[str, str, str]]:
         rows += [("host", _rule(rule), "the agent's own") for rule in egress.agent_hosts]
     for gateway in filter(None, dict.fromkeys((upstream.tunnels, upstream.plain))):
         rows.append(("via", f"{gateway.host}:{gateway.port}", "your proxy"))
-    if plan.renewal and plan.proxy_port is not None:
-        rows.append(("tls", plan.renewal.rules.host, "flar refreshes the login"))
     return rows
 
 

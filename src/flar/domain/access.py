@@ -22,8 +22,9 @@ def access_of(policy: Settings, root: str) -> Access:
     items += [f"device {device}" for device in policy.devices]
     if policy.network == "host":
         items.append("network host")
-    if policy.login == "copy":
-        items.append("login copy")
+    items += [f"secret {secret}" for secret in policy.secrets]
+    if policy.login in ("token", "copy"):
+        items.append(f"login {policy.login}")
     return frozenset(items)
 
 

@@ -32,6 +32,8 @@ class Listed(NamedTuple):
     """Its key; by default the whole file."""
     by: tuple[str, ...] = ()
     always: tuple[str, ...] = ()
+    named: str = ""
+    """Instead: how the names of the entries that stay start. `{dotted.path}` is filled in."""
 
 
 class HomeFile(NamedTuple):
@@ -75,7 +77,7 @@ class KeyringRules(NamedTuple):
 
 class Lock(NamedTuple):
     path: str
-    """`{folder}` is the login file's."""
+    """`{folder}` is the login file's, and `{key}` the name of a server's table."""
     kind: Literal["flock", "mkdir", "file"] = "flock"
     """`mkdir` and `file` are held by existing, until they are a minute old."""
 
@@ -83,12 +85,12 @@ class Lock(NamedTuple):
 class RefreshRules(NamedTuple):
     """An OAuth login whose refresh token is single-use."""
 
-    file: str
-    """One of the login's files. A keyring item is taken to hold the same text."""
-    host: str
-    path: str
     tokens: dict[str, str]
     """For each token in the server's answer, its dotted path in the file."""
+    file: str = ""
+    """One of the login's files. A keyring item is taken to hold the same text."""
+    host: str = ""
+    path: str = ""
     port: int = 443
     encoding: Literal["json", "form"] = "json"
     field: str = "refresh_token"
@@ -102,11 +104,52 @@ class RefreshRules(NamedTuple):
     """Where the file has the time of the last refresh."""
     scopes: str = ""
     also_held: tuple[str, ...] = ()
-    """Refresh tokens of other servers in the file. They stay out, and only the host renews them."""
+    """Further secrets in the file that are sent nowhere."""
+    issuer: tuple[str, ...] = ()
+    """In place of `host`: where the login names its authorisation server. The first set counts."""
+    sends: dict[str, str] = {}
+    """With `issuer`: the request's further fields, and where the login has each."""
     locks: tuple[Lock, ...] = ()
     save_locks: tuple[Lock, ...] = ()
     asks_unlocked: bool = False
     """Whether the agent asks the server without holding `locks`."""
+
+
+class CredentialRules(NamedTuple):
+    """Where secrets are, and the requests on which their placeholders become real.
+
+    A place is a variable, a setting, or with `each` a path below that table, such as `.url`.
+    """
+
+    each: tuple[str, ...] = ()
+    """Settings that name tables, such as providers. The rule applies to each one."""
+    when: tuple[str, ...] = ()
+    """Places that must be set."""
+    values: tuple[str, ...] = ()
+    """Places that hold a secret."""
+    variables: tuple[str, ...] = ()
+    """Places that hold the name of a variable with one."""
+    headers: tuple[str, ...] = ()
+    """Places that hold a header's value, under its name."""
+    header_variables: tuple[str, ...] = ()
+    header_lines: tuple[str, ...] = ()
+    """Places that hold lines of `Name: value`."""
+    to: tuple[str, ...] = ()
+    """URLs, with `{PLACE}` filled in. Of alternatives joined by `|`, the first that can be."""
+    paths: tuple[str, ...] = ()
+    """`[!][METHOD ]/pattern`, below the URL. By default any."""
+    is_provider: bool = True
+    """Whether those hosts are open when the network is restricted."""
+    otherwise: bool = False
+    """Whether it applies only to secrets that no earlier rule has found."""
+    prefix: str = ""
+    """A pattern for the start of the secret, which its placeholder repeats."""
+    claims: tuple[str, ...] = ()
+    """For a JWT, the claims that its placeholder repeats."""
+    signs: str = ""
+    """A pattern for secrets that sign, and so must go in as they are."""
+    refresh: RefreshRules | None = None
+    """With `each`: how flar renews the token by itself. Its paths are below the table."""
 
 
 class Login(NamedTuple):
@@ -118,6 +161,10 @@ class Login(NamedTuple):
     """Addresses that may open in the host's browser, each with the parameters that it must have."""
     keyring: KeyringRules = KeyringRules()
     rotation: RefreshRules | None = None
+    github_cli: str = ""
+    """A variable that gets the token of the GitHub CLI's account."""
+    github_host: tuple[str, ...] = ()
+    """Variables that choose that account's host."""
 
 
 class Hint(NamedTuple):
@@ -252,6 +299,12 @@ class Profile(NamedTuple):
     """`{private}` is the run's private folder."""
     login: Login = Login()
     fallback_login: Login = Login()
+    credentials: tuple[CredentialRules, ...] = ()
+    """Without any, the key or access token goes in as it is."""
+    provider_urls: dict[str, str] = {}
+    """For `{provider}` in a credential's URL: by the name of the table, or of one above it."""
+    key_endings: str = ""
+    """A setting with lists of the last 20 characters of keys."""
     settings: tuple[HomeFile, ...] = ()
     extensions: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
@@ -282,6 +335,21 @@ class Profile(NamedTuple):
             raise ValueError("login.rotation.file must be one of login.files, with a format")
         if rotation and not {"access_token", rotation.field} <= rotation.tokens.keys():
             raise ValueError("login.rotation.tokens needs the access and the refresh token")
+        if rotation and not (rotation.host and rotation.path):
+            raise ValueError("login.rotation needs a host and a path")
+        for rules in self.credentials:
+            own = rules.refresh
+            if own and not (rules.each and own.issuer and "access_token" in own.tokens):
+                raise ValueError("a credential's refresh needs each, issuer and the access token")
+            if own and own.field not in own.tokens:
+                raise ValueError("a credential's refresh needs the refresh token")
+            for pattern in (rules.prefix, rules.signs):
+                try:
+                    re.compile(pattern)
+                except re.error:
+                    raise ValueError(f"{pattern!r} is not a pattern") from None
+            if not all(re.fullmatch(r"!?([A-Z]+ )?[/*]\S*", path) for path in rules.paths):
+                raise ValueError("a credential's paths are written [!][METHOD ]/pattern")
         files = (path for f in history.finders for path in (f.head, f.log, f.title_file))
         attached = (index.attachment_path for index in history.indexes)
         for names, templates in (

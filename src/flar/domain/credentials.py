@@ -92,6 +92,10 @@ def placeholder(value: str, shape: Shape, key: bytes) -> str:
     return (start[0] if start else "") + core
 
 
+def without_scheme(header_value: str) -> str:
+    return re.sub(r"(?i)^(?:bearer|token|basic|apikey|api-key) +", "", header_value.strip())
+
+
 def claims_of(token: str) -> documents.Document | None:
     """None unless it is a JWT."""
     with suppress(ValueError, RecursionError):

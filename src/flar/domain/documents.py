@@ -5,6 +5,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 Document = dict[str, Any]
+Keys = tuple[str | int, ...]
+"""The way to one value. Unlike a dotted path, it can hold any key."""
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -35,6 +37,25 @@ def slots(node: Any, path: str) -> Iterator[tuple[Document, str]]:
     for key in keys:
         if key in node:
             yield from slots(node[key], rest) if rest else [(node, key)]
+
+
+def keys_of(node: Any, path: str) -> Iterator[Keys]:
+    """The way to each value that `path` names."""
+    step, _, rest = path.partition(".")
+    if not path:
+        yield ()
+    elif isinstance(node, list) and step == "*":
+        yield from ((n, *keys) for n, item in enumerate(node) for keys in keys_of(item, rest))
+    elif isinstance(node, dict):
+        for key in [k for k in node if matches(k, step)] if "*" in step else [step]:
+            if key in node:
+                yield from ((key, *keys) for keys in keys_of(node[key], rest))
+
+
+def at(node: Any, keys: Keys) -> Any:
+    for key in keys:
+        node = node[key]
+    return node
 
 
 def select(node: Any, path: str) -> list[Any]:

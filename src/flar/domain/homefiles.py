@@ -11,6 +11,10 @@ from flar.domain.workspace import Workspace
 
 _NETWORK = (*upstream.VARIABLES, "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
 _ASSIGNMENT = r"(?m)^\ufeff?[ \t]*(?:export[ \t]+)?(%s)[ \t]*=[ \t]*(\S*).*\n?"
+_VALUE = (
+    r"(?m)^[ \t]*(?:export[ \t]+)?([\w.]+)[ \t]*=[ \t]*"
+    r"""(?:"([^"]*)"|'([^']*)'|(\S+(?:[ \t]+[^\s#]\S*)*))?"""
+)
 _RUNNER = (
     r"(?:(?:\S*/)?(?:env|(?:ba|z)?sh|python3?|node|bun|deno|ruby|perl|uv|run|cat)\s+|-\S+\s+)*"
 )
@@ -63,7 +67,15 @@ def scoped(
                     for folder, entry in table[key].items()
                     if is_ours(folder) or is_above(folder)
                 }
+    if file.listed.named:
+        _keep_named(document, file.listed)
     return documents.pick(document, file.only) if file.only else document
+
+
+def _keep_named(document: Document, listed: Listed) -> None:
+    name = re.sub(r"\{(.+?)\}", lambda m: "".join(documents.strings(document, m[1])), listed.named)
+    if isinstance(table := document.get(listed.table), dict):
+        document[listed.table] = {k: v for k, v in table.items() if f"{k}:".startswith(f"{name}:")}
 
 
 def keep_listed(document: Document, listed: Listed, lists: list[Any]) -> None:
@@ -99,6 +111,12 @@ def take_network_variables(document: Document, table: str) -> dict[str, str]:
     """Removes them from the document."""
     slots = [slot for name in _NETWORK for slot in documents.slots(document, f"{table}.{name}")]
     return {name: str(variables.pop(name)) for variables, name in slots}
+
+
+def assignments(raw: bytes) -> dict[str, tuple[str, str]]:
+    """For each variable of a `.env` file, its value and the text that sets it."""
+    text = raw.decode(errors="surrogateescape").removeprefix("\ufeff")
+    return {m[1]: (m[2] or m[3] or m[4] or "", m[0].strip()) for m in re.finditer(_VALUE, text)}
 
 
 def split_network_lines(raw: bytes) -> tuple[bytes, dict[str, str]]:

@@ -11,7 +11,6 @@ from flar.domain.egress import Egress, Rule, parse_rule
 from flar.domain.environment import Variable
 from flar.domain.mounts import Layout, Mount, fresh, same
 from flar.domain.policy import Settings
-from flar.domain.refresh import RefreshPlan
 from flar.domain.upstream import Upstream, upstream_of
 from flar.domain.workspace import Host, Workspace
 
@@ -78,7 +77,6 @@ class PlanFragment(NamedTuple):
     """Proxies and authorities that the agent's own settings put over the host's variables."""
     authority_variables: tuple[str, ...] = ()
     authorities: tuple[bytes, ...] = ()
-    renewal: RefreshPlan | None = None
     steps: tuple[Step, ...] = ()
     overlays: tuple[Overlay, ...] = ()
     closed_ports: tuple[int, ...] = ()
@@ -120,7 +118,6 @@ class Plan(NamedTuple):
     proxy_port: int | None
     """0 on the host's own network, until a free port has been found."""
     published: tuple[publishing.Publication, ...]
-    renewal: RefreshPlan | None
     userns: bool
     as_nobody: bool
     """Root without capabilities may not map itself into a nested namespace; any other id may."""
@@ -132,6 +129,8 @@ class Plan(NamedTuple):
     real_secrets: tuple[str, ...] = ()
     """`exposure.real_secrets` gives the whole list."""
     vendor_hosts: tuple[Rule, ...] = ()
+    mirrors: tuple[Rule, ...] = ()
+    """Those among the rules of `routes` that grants have added."""
     publishes_all: bool = False
     proxy_user: str = ""
 
@@ -182,12 +181,11 @@ def make_plan(
     """`private` holds flar's and the agents' own folders, which no mount may reveal."""
     layout = _layout(host, workspace, fragments, private)
     routes = _routes(host, policy, fragments)
-    renewal = next((fragment.renewal for fragment in fragments if fragment.renewal), None)
     is_shared = policy.network == "host"
     published = () if is_shared else publishing.checked(policy.publish, policy.allow_ports)
     credentials = tuple(each for fragment in fragments for each in fragment.credentials)
     is_swapping = any(each.destinations or each.refresh for each in credentials)
-    proxy_port = 0 if is_shared and (renewal or is_swapping or routes.upstream.tunnels) else None
+    proxy_port = 0 if is_shared and (is_swapping or routes.upstream.tunnels) else None
     if policy.network in ("isolated", "restricted"):
         taken = {*policy.allow_ports, *(each.inner for each in published)}
         proxy_port = next(port for port in count(_FIRST_PROXY_PORT) if port not in taken)
@@ -231,7 +229,6 @@ def make_plan(
         proxy_port=proxy_port,
         published=published,
         publishes_all=publishing.AUTO in policy.publish and not is_shared,
-        renewal=renewal,
         userns=bool(policy.userns),
         as_nobody=bool(policy.userns) and host.uid == 0,
         steps=tuple(step for fragment in fragments for step in fragment.steps),
@@ -246,8 +243,22 @@ def make_plan(
         ),
         credentials=credentials,
         real_secrets=tuple(name for fragment in fragments for name in fragment.real_secrets),
+        mirrors=routes.egress.rules[len(policy.allow_hosts) :],
         vendor_hosts=_host_rules(vendors) if policy.network == "restricted" else (),
         notices=tuple(notice for fragment in fragments for notice in fragment.notices),
+    )
+
+
+def with_credentials(plan: Plan, added: PlanFragment) -> Plan:
+    """For a grant that a live run gains."""
+    mirrors, (egress, upstream, authorities) = _host_rules(added.mirrors), plan.routes
+    egress = egress._replace(rules=(*egress.rules, *mirrors))
+    vendors = _host_rules(added.vendor_hosts) if plan.network == "restricted" else ()
+    return plan._replace(
+        routes=Routes(egress, upstream, (*authorities, *added.authorities)),
+        credentials=(*plan.credentials, *added.credentials),
+        mirrors=(*plan.mirrors, *mirrors),
+        vendor_hosts=(*plan.vendor_hosts, *vendors),
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from flar.domain import documents, refresh
 from flar.domain.agent import HomeFile, RefreshRules
+from flar.domain.credentials import MARK
 from flar.domain.documents import Document
 
 Action = Literal["nothing", "copy_in", "keep_whole", "keep_answers", "keep_project_answers"]
@@ -83,11 +84,9 @@ def without(document: Document, paths: tuple[str, ...]) -> Document:
     return document
 
 
-def differs_beyond_refresh(
-    before: Document, now: Document, rules: RefreshRules, placeholder: str
-) -> bool:
-    """A login that still holds the placeholder was refreshed by flar, so the host has that."""
-    if refresh.token(now, rules, rules.field) != placeholder:
+def differs_beyond_refresh(before: Document, now: Document, rules: RefreshRules) -> bool:
+    """A login that still holds a placeholder was refreshed by flar, so the host has that."""
+    if MARK not in refresh.token(now, rules, rules.field):
         return before != now
     renewed = tuple(path.partition(".")[0] for path in (*rules.tokens.values(), rules.stamp))
     return without(before, renewed) != without(now, renewed)

@@ -10,55 +10,59 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 from flar.domain import documents
-from flar.domain.agent import RefreshRules
-from flar.domain.documents import Document
+from flar.domain.agent import Lock, RefreshRules
+from flar.domain.documents import Document, Keys
+from flar.domain.upstream import basic
 
 # An access token with less time left is not worth handing out.
 _MARGIN_SECONDS = 60
+# For an answer that does not say how long its token lasts.
+_USUAL_SECONDS = 3600
 _LONGEST = 1e10
 _ERROR_CODE = r"[a-z]+(_[a-z]+){0,7}"
 
 
 class RefreshPlan(NamedTuple):
-    """One run's right to have the host's login refreshed."""
+    """One run's right to have a login of the host's refreshed."""
 
     rules: RefreshRules
-    placeholder: str
     access_token: str
-    """The last one that the sandbox is known to have."""
+    """The one that was current when the sandbox got this right."""
     file: str
     """The host's login file. The locks lie beside it, also if the login is in the keyring."""
     item: Mapping[str, str] | None
     """The attributes of the keyring's item, if the login is there."""
-    certificate: bytes
-    """The key and chain with which flar answers for the token host."""
+    names: Mapping[str, str]
+    """For each token that stays outside, the name of its credential."""
+    table: Keys = ()
+    """Where in the file this login is, if the file holds one for each server."""
+    expiry: float | None = None
+
+
+def is_expired(plan: RefreshPlan, now: float) -> bool:
+    return plan.expiry is not None and plan.expiry < now + _MARGIN_SECONDS
+
+
+def locks_of(plan: RefreshPlan) -> list[Lock]:
+    """`{key}` is the name of the login's table, in letters and digits."""
+    key = re.sub(r"[^a-zA-Z0-9]", "_", str(plan.table[-1])) if plan.table else ""
+    return [lock._replace(path=lock.path.replace("{key}", key)) for lock in plan.rules.locks]
 
 
 def token(login: Document, rules: RefreshRules, name: str) -> str:
     return next(iter(documents.strings(login, rules.tokens[name])), "")
 
 
-def masked(login: Document, rules: RefreshRules, placeholder: str) -> Document:
-    login = deepcopy(login)
-    if token(login, rules, rules.field):
-        documents.assign(login, rules.tokens[rules.field], placeholder)
-    for path in rules.also_held:
-        for table, key in documents.slots(login, path):
-            table[key] = table[key] and "held-by-flar"
-    return login
-
-
-def vetted(body: bytes, renewal: RefreshPlan) -> Document | None:
+def vetted(body: bytes, rules: RefreshRules, placeholder: str) -> Document | None:
     """The known fields of a request that asks for a refresh with this run's placeholder.
 
     An unknown field could make the server answer for another account, as `Refresh_Token` would.
     """
-    rules = renewal.rules
     with suppress(ValueError, RecursionError):
         from urllib.parse import parse_qsl
 
         request = dict(parse_qsl(body.decode())) if rules.encoding == "form" else json.loads(body)
-        if documents.strings(request, rules.field) == [renewal.placeholder]:
+        if documents.strings(request, rules.field) == [placeholder]:
             if request.get("grant_type") == "refresh_token":
                 known = ("grant_type", rules.field, *rules.passes)
                 return {k: v for k, v in request.items() if k in known and isinstance(v, str)}
@@ -74,6 +78,32 @@ def completed(fields: Document, login: Document, rules: RefreshRules) -> Documen
     return fields
 
 
+def metadata_urls(issuer: str) -> list[str]:
+    """Where an authorisation server may describe itself, by RFC 8414 and OpenID Connect."""
+    found = re.fullmatch(r"(https?://[^/?#]+)([^?#]*?)/?", issuer)
+    if not found:
+        return []
+    origin, path = found.groups()
+    names = ("oauth-authorization-server", "openid-configuration")
+    urls = [f"{origin}/.well-known/{name}{path}" for name in names]
+    return list(dict.fromkeys((*urls, f"{origin}{path}/.well-known/{names[1]}")))
+
+
+def own_request(
+    login: Document, rules: RefreshRules, metadata: Document
+) -> tuple[Document, list[tuple[bytes, bytes]]]:
+    """The fields and headers of a refresh that flar makes in the agent's place."""
+    from urllib.parse import quote_plus
+
+    fields = {"grant_type": "refresh_token"}
+    fields |= {k: v for k, path in rules.sends.items() for v in documents.strings(login, path)}
+    methods = metadata.get("token_endpoint_auth_methods_supported") or ["client_secret_basic"]
+    if "client_secret" in fields and isinstance(methods, list) and "client_secret_basic" in methods:
+        pair = ":".join(quote_plus(fields.pop(k, "")) for k in ("client_id", "client_secret"))
+        return fields, [(b"Authorization", basic(pair.encode()).encode())]
+    return fields, []
+
+
 def encoded(fields: Document, rules: RefreshRules) -> tuple[bytes, bytes]:
     """A request's content type and body."""
     from urllib.parse import urlencode
@@ -83,18 +113,20 @@ def encoded(fields: Document, rules: RefreshRules) -> tuple[bytes, bytes]:
     return b"application/json", json.dumps(fields).encode()
 
 
-def standing_answer(login: Document, renewal: RefreshPlan, now: float) -> Document | None:
-    """An answer from the host's login, if someone else has refreshed it and it still holds."""
-    rules = renewal.rules
-    expiry = _expiry(login, rules)
-    is_new = token(login, rules, "access_token") not in ("", renewal.access_token)
-    if not is_new or (expiry is not None and expiry < now + _MARGIN_SECONDS):
-        return None
+def is_renewed(login: Document, plan: RefreshPlan, now: float) -> bool:
+    """Whether someone else has refreshed the host's login, and it still holds."""
+    is_new = token(login, plan.rules, "access_token") not in ("", plan.access_token)
+    return is_new and not is_expired(plan._replace(expiry=expiry(login, plan.rules)), now)
+
+
+def as_answer(login: Document, rules: RefreshRules, now: float) -> Document:
+    """A login's real tokens, as a server would give them. Nothing else of a server's goes on."""
     answer: Document = {name: text for name in rules.tokens if (text := token(login, rules, name))}
     for scopes in documents.select(login, rules.scopes):
-        answer["scope"] = " ".join(map(str, scopes))
-    lifetime = {} if expiry is None else {"expires_in": int(min(_LONGEST, expiry - now))}
-    return {**answer, **lifetime, "token_type": "Bearer", rules.field: renewal.placeholder}
+        answer["scope"] = " ".join(map(str, scopes)) if isinstance(scopes, list) else str(scopes)
+    if (end := expiry(login, rules)) is not None:
+        answer["expires_in"] = int(min(_LONGEST, end - now))
+    return {**answer, "token_type": "Bearer"}
 
 
 def renewed(login: Document, answer: Document, rules: RefreshRules, now: float) -> Document:
@@ -106,17 +138,14 @@ def renewed(login: Document, answer: Document, rules: RefreshRules, now: float) 
     for name, path in rules.lifetimes.items():
         if isinstance(seconds := answer.get(name), int | float) and abs(seconds) < _LONGEST:
             documents.assign(login, path, int((now + seconds) * 1000))
+        elif name == "expires_in":
+            documents.assign(login, path, int((now + _USUAL_SECONDS) * 1000))
+    for scope in documents.strings(answer, "scope") if rules.scopes else ():
+        is_text = documents.strings(login, rules.scopes)
+        documents.assign(login, rules.scopes, scope if is_text else scope.split())
     if rules.stamp:
         documents.assign(login, rules.stamp, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now)))
     return login
-
-
-def cleaned(answer: Document, renewal: RefreshPlan, spent: str) -> Document:
-    """The server's answer without any field that holds a real refresh token."""
-    field = renewal.rules.field
-    secrets = [json.dumps(each)[1:-1] for each in (spent, *documents.strings(answer, field))]
-    safe = {k: v for k, v in answer.items() if not any(s in json.dumps([k, v]) for s in secrets)}
-    return {**safe, field: renewal.placeholder}
 
 
 def error_codes(answer: Any, spent: str) -> Document:
@@ -129,7 +158,7 @@ def error_codes(answer: Any, spent: str) -> Document:
     return codes
 
 
-def _expiry(login: Document, rules: RefreshRules) -> float | None:
+def expiry(login: Document, rules: RefreshRules) -> float | None:
     for stated in documents.select(login, rules.lifetimes.get("expires_in", "")):
         if isinstance(stated, int | float):
             return stated / 1000

@@ -118,7 +118,7 @@ def allows(target: Destination, method: str, url: str) -> bool:
         return True
     path, _, query = url.partition("?")
     decoded = unquote(unquote(path)).lower()
-    is_ambiguous = re.search(r"/\.\.?(/|$)|//|[\\;#?\0- ]", decoded)
+    is_ambiguous = re.search(r"/[. ]+(/|$)|//|[\\;#?\0-\x1f]", decoded)
     if is_ambiguous or re.search(r"(^|&)_method=", unquote(query)):
         return False
     allowed = [each for each in target.paths if each[0] != "!"]

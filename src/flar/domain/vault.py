@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from flar.domain.credentials import Credential, Destination, is_local
+from flar.domain.credentials import LOGIN, Credential, Destination, is_local
 
 
 class Vault:
@@ -32,9 +32,6 @@ class Vault:
         """An agent may hold a placeholder for hours. It always stands for the newest value."""
         return [self._newest[name] for name in self._issued.get(placeholder, ())]
 
-    def as_issued(self, placeholder: str) -> list[Credential]:
-        return list(self._issued.get(placeholder, {}).values())
-
     def targets(self, name: str, port: int) -> list[Destination]:
         """A forwarded port is `localhost`, however its URL spells that."""
         return [
@@ -49,9 +46,19 @@ class Vault:
         known = (self._bound[target] for target in self.targets(name, port))
         return [(key, v) for each in known for key, values in each.items() for v in values]
 
-    def is_refreshed_at(self, name: str, port: int, path: str) -> bool:
-        plans = (each.refresh for each in self._newest.values() if each.refresh)
-        return any((name, port, path) == (p.rules.host, p.rules.port, p.rules.path) for p in plans)
+    def flag_of(self, name: str, port: int) -> str:
+        """Why flar answers for that host."""
+        return next((self._newest[key].flag for key, _ in self.values_for(name, port)), LOGIN)
+
+    def refresh_tokens(self, name: str, port: int, path: str) -> list[Credential]:
+        """Those that are refreshed at this URL, as each placeholder was issued."""
+        issued = (each for by_name in self._issued.values() for each in by_name.values())
+        return [
+            each
+            for each in issued
+            if (plan := each.refresh)
+            and (plan.rules.host, plan.rules.port, plan.rules.path) == (name, port, path)
+        ]
 
 
 def hosts_of(credentials: Iterable[Credential]) -> list[Destination]:

@@ -47,7 +47,9 @@ def check_applies(run: Run, settings: Settings) -> None:
 
 def widened(plan: Plan, policy: Settings, mounts: Iterable[Mount]) -> Plan:
     """`policy` has passed the checks of a launch."""
-    egress = plan.routes.egress._replace(rules=tuple(map(parse_rule, policy.allow_hosts)))
+    egress = plan.routes.egress._replace(
+        rules=(*map(parse_rule, policy.allow_hosts), *plan.mirrors)
+    )
     if plan.network != "host":
         egress = egress._replace(ports=policy.allow_ports)
         plan = plan._replace(

@@ -1,74 +1,95 @@
-"""The certificate with which flar answers for a token host, and the CA that signed it."""
+"""flar's CA, which only sandboxes trust, and the certificates with which flar answers for a host.
 
+They are kept between runs, since making one takes about as long as a launch.
+"""
+
+import hashlib
 import os
 import time
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 
 from flar.adapters.linux.safefs import ROOT
+from flar.domain.credentials import Credential
+from flar.domain.plan import PlanFragment, Step
+from flar.domain.vault import hosts_of
 
 _YEAR = 365 * 24 * 3600
 _CERTIFICATE = b"-----BEGIN CERTIFICATE-----"
+_MAX_PEM = 1 << 16
 
 
-class Certificates:
-    """Kept between runs, since making one would add half to a launch."""
-
+class CertificateAuthority:
     def __init__(self, cache_dir: str) -> None:
         self._folder = f"{cache_dir}/certificates"
+        self._pem = b""
 
-    def find(self, host: str) -> bytes | None:
-        """The key and chain. None if there is none, or it is old or cut short."""
-        path = f"{self._folder}/{host}.pem"
-        status = ROOT.stat(path)
-        if status is None or not 0 <= time.time() + 1 - status.st_mtime < _YEAR:
-            return None
-        chain = ROOT.read_or_none(path, 1 << 16)
-        return chain if chain and chain.count(b"-----END") == 3 else None
+    @property
+    def placeholder_key(self) -> bytes:
+        """Until the CA exists this is no secret. A plan's step makes the CA, and a new plan."""
+        return hashlib.sha256(b"placeholders" + self._own()).digest()
 
-    def make(self, host: str) -> None:
-        ROOT.write(f"{self._folder}/{host}.pem", _issue(host))
-
-
-def ca_certificate_of(chain: bytes) -> bytes:
-    return _CERTIFICATE + chain.rpartition(_CERTIFICATE)[2]
-
-
-def _issue(host: str) -> bytes:
-    """The CA's key signs this one certificate, and is then thrown away."""
-    from datetime import UTC, datetime, timedelta
-
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes
-    from cryptography.hazmat.primitives.asymmetric import ec
-    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-    from cryptography.x509.oid import ExtendedKeyUsageOID
-
-    signer, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
-    issuer = x509.Name.from_rfc4514_string(f"CN=flar {os.urandom(4).hex()}")
-    now = datetime.now(UTC)
-
-    def signed(subject: x509.Name, own: ec.EllipticCurvePrivateKey) -> bytes:
-        is_root = own is signer
-        draft = x509.CertificateBuilder(
-            issuer,
-            subject,
-            own.public_key(),
-            x509.random_serial_number(),
-            now - timedelta(days=2),
-            now + timedelta(seconds=2 * _YEAR),
+    def fragment(
+        self, credentials: Iterable[Credential], other_hosts: Iterable[str] = ()
+    ) -> PlanFragment:
+        """What a plan needs for these credentials. With none, it only has the CA trusted."""
+        credentials, own = tuple(credentials), self._own()
+        if not own:
+            step = Step("make flar's certificate authority", self._create, "plan")
+            return PlanFragment(credentials=credentials, steps=(step,))
+        hosts = {*(each.host for each in hosts_of(credentials) if each.is_tls), *other_hosts}
+        missing = sorted(host for host in hosts if "*" not in host and not self._is_kept(host))
+        keep = partial(self._keep, missing)
+        steps = [Step(f"make certificates for {', '.join(missing)}", keep, "start")]
+        return PlanFragment(
+            credentials=credentials,
+            ca_certificate=own[own.index(_CERTIFICATE) :],
+            steps=tuple(steps) if missing else (),
         )
-        signs_only = x509.KeyUsage(
-            not is_root, False, False, False, False, is_root, False, False, False
-        )
-        for critical in (x509.BasicConstraints(is_root, 0 if is_root else None), signs_only):
-            draft = draft.add_extension(critical, True)
-        for extension in (
-            x509.SubjectKeyIdentifier.from_public_key(own.public_key()),
-            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()),
-            x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
-            *([] if is_root else [x509.SubjectAlternativeName([x509.DNSName(host)])]),
-        ):
-            draft = draft.add_extension(extension, False)
-        return draft.sign(signer, hashes.SHA256()).public_bytes(Encoding.PEM)
 
-    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-    return private + signed(x509.Name.from_rfc4514_string("CN=flar"), key) + signed(issuer, signer)
+    def key_and_certificate(self, host: str) -> bytes:
+        """One for a name that only a wildcard covers is made now, and not kept."""
+        kept = _read(self._path(host)) if self._is_kept(host) else b""
+        if kept:
+            return kept
+        from flar.adapters.credentials.x509 import issue
+
+        return issue(host, self._own())
+
+    def _own(self) -> bytes:
+        self._pem = self._pem or _read(f"{self._folder}/ca.pem")
+        return self._pem
+
+    def _create(self) -> None:
+        """Of two first launches one wins, and both go on with its CA."""
+        from flar.adapters.credentials.x509 import new_ca
+
+        path, draft = f"{self._folder}/ca.pem", f"{self._folder}/ca-{os.getpid()}.new"
+        if self._own():
+            return
+        ROOT.write(draft, new_ca())
+        with suppress(FileExistsError):
+            os.link(draft, path)
+        if not self._own():
+            os.replace(draft, path)
+        ROOT.unlink(draft)
+
+    def _keep(self, hosts: list[str]) -> None:
+        for host in hosts:
+            ROOT.write(self._path(host), self.key_and_certificate(host))
+
+    def _path(self, host: str) -> str:
+        return f"{self._folder}/{hashlib.sha256(self._own() + host.encode()).hexdigest()[:32]}.pem"
+
+    def _is_kept(self, host: str) -> bool:
+        try:
+            return 0 <= time.time() + 1 - os.stat(self._path(host)).st_mtime < _YEAR
+        except FileNotFoundError:
+            return False
+
+
+def _read(path: str) -> bytes:
+    """Empty if there is none, or it is cut short."""
+    pem = ROOT.read_or_none(path, _MAX_PEM) or b""
+    return pem if pem.count(b"-----END") == 2 and pem.endswith(b"-----\n") else b""

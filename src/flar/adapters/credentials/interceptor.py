@@ -1,135 +1,169 @@
-"""Answers for the token host inside the sandbox. All but a refresh passes on unchanged."""
+"""Answers for the hosts that a credential belongs to, and puts the real values in."""
 
-import json
-import os
-import pickle
-import subprocess
-import sys
-from collections import deque
+import socket
+from functools import lru_cache, partial
+from ssl import SSLContext
 
 import h11
 import trio
 from trio.socket import SocketType
 
-import flar
-from flar.adapters.credentials.refresh import MAX_BODY, Job, Outcome
+from flar.adapters.credentials.answers import ScrubbedAnswer
+from flar.adapters.credentials.ca import CertificateAuthority
+from flar.adapters.credentials.refresher import Refresher
 from flar.adapters.network import tls
-from flar.adapters.network.dialling import Dialler, Outbound
-from flar.adapters.network.http_forwarder import HttpForwarder
-from flar.adapters.network.http_headers import forwarded
+from flar.adapters.network.dialling import Dialler
+from flar.adapters.network.http_forwarder import AnswerError, HttpForwarder
+from flar.adapters.network.http_headers import Target, authority, direct_target, forwarded
+from flar.adapters.network.interception import Onward
+from flar.adapters.network.peer import Peer
 from flar.adapters.network.relay import Relay
-from flar.domain import refresh
-from flar.domain.documents import Document
-from flar.domain.plan import Routes
-from flar.domain.refresh import RefreshPlan
-from flar.domain.run import Finding, Report
-from flar.domain.workspace import Host
+from flar.adapters.sandbox.live import LiveSandbox
+from flar.domain import outcomes, swapping
+from flar.domain.connections import ConnectionLog
+from flar.domain.credentials import LOGIN, Credential, Destination
+from flar.domain.egress import is_localhost
+from flar.domain.outcomes import Outcomes
+from flar.domain.scrubbing import Scrubber, spellings
+from flar.domain.swapping import Request, Swap, SwapRefusedError
+from flar.domain.vault import Vault
 
-MAX_PER_MINUTE = 10
-_FAILED = (
-    "the login could not be refreshed: {}. Run the agent once on the host, or log in there again."
-)
-_REFRESH_PROGRAM = (
-    "import sys; sys.path.append(sys.argv[1]); "
-    "from flar.adapters.credentials.refresh import main; main()"
-)
+_TLS_RECORD = b"\x16"
+_FIRST_BYTE_SECONDS = 300
+_MAX_CONTEXTS = 64
+_LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 
-class RefreshInterceptor:
+class SwappingInterceptor:
     def __init__(
         self,
-        host: Host,
-        routes: Routes,
-        renewal: RefreshPlan,
+        sandbox: LiveSandbox,
         dialler: Dialler,
         relay: Relay,
-        tasks: trio.Nursery,
-        report: Report,
+        connections: ConnectionLog,
+        vault: Vault,
+        ca: CertificateAuthority,
+        refresher: Refresher,
+        seen: Outcomes,
     ) -> None:
-        self.renewal, self.destination = renewal, (renewal.rules.host, renewal.rules.port)
-        self._host, self._routes, self._report = host, routes, report
-        self._dialler, self._relay, self._tasks = dialler, relay, tasks
-        self._context = tls.answering(renewal.certificate)
-        self._turn = trio.Lock()
-        self._times: deque[float] = deque(maxlen=MAX_PER_MINUTE)
+        self._sandbox, self._dialler, self._relay = sandbox, dialler, relay
+        self._connections, self._vault, self._refresher = connections, vault, refresher
+        self._outcomes = seen
+        self._context = lru_cache(_MAX_CONTEXTS)(lambda h: tls.answering(ca.key_and_certificate(h)))
+        self._spellings = lru_cache(_MAX_CONTEXTS)(spellings)
+        self._sent_as_basic: set[str] = set()
 
-    async def serve(self, client: SocketType, outbound: Outbound) -> None:
-        own = trio.socket.socket(fileno=client.detach())
-        with await tls.unwrapped(own, self._context, None, self._tasks) as plain:
-            await _TokenHost(plain, self._dialler, self._relay, self, outbound).run()
+    @property
+    def trust(self) -> SSLContext:
+        return tls.verifying(self._sandbox.plan.routes.authorities)
 
-    async def refresh(self, request: h11.Request, fields: Document) -> Outcome:
-        known = [name.lower().encode() for name in self.renewal.rules.headers]
-        headers = [item for item in request.headers.raw_items() if item[0].lower() in known]
-        # As of now: a request that waits behind another is then answered from that one's result.
-        job = Job(self._host, self._routes, self.renewal, headers, fields)
-        if len(self._times) == MAX_PER_MINUTE and trio.current_time() < self._times[0] + 60:
-            return Outcome(429, {"error": "slow_down"})
-        self._times.append(trio.current_time())
-        async with self._turn:
-            with trio.CancelScope(shield=True):
-                done = await trio.run_process(
-                    [
-                        sys.executable,
-                        "-E",
-                        "-P",
-                        "-c",
-                        _REFRESH_PROGRAM,
-                        os.path.dirname(*flar.__path__),
-                    ],
-                    stdin=pickle.dumps(job),
-                    capture_stdout=True,
-                    stderr=subprocess.DEVNULL,
-                    cwd="/",
-                    start_new_session=True,
-                )
-                outcome: Outcome = pickle.loads(done.stdout)
-                if outcome.problem:
-                    self._report(Finding(_FAILED.format(outcome.problem)))
-        if outcome.status == 200:
-            self.renewal = self.renewal._replace(
-                access_token=outcome.answer.get("access_token", "")
-            )
-        return outcome
+    def serves(self, name: str, port: int) -> bool:
+        return bool(self._targets(name, port)) or self._is_vendors(name, port)
 
+    async def serve(self, client: SocketType, name: str, port: int, early: bytes = b"") -> None:
+        first = early
+        with trio.move_on_after(_FIRST_BYTE_SECONDS):
+            first = early or await client.recv(1, socket.MSG_PEEK)
+        session = None
+        if first.startswith(_TLS_RECORD):
+            host = next((t.host for t in self._targets(name, port) if name in _LOOPBACK), name)
+            session = tls.Session(client, self._context(host), None, early)
+            try:
+                await session.shake_hands()
+            except tls.HandshakeError:
+                self._outcomes.shook_hands(name, self._vault.flag_of(name, port), False)
+                raise
+            self._outcomes.shook_hands(name, "", True)
+        if first:
+            server = _AsServer(client, self._dialler, self._relay, self, session)
+            await server.run_for(name, port, b"" if session else early)
 
-class _TokenHost(HttpForwarder):
-    def __init__(
-        self,
-        client: SocketType,
-        dialler: Dialler,
-        relay: Relay,
-        interceptor: RefreshInterceptor,
-        outbound: Outbound,
+    async def onward(self, request: h11.Request, target: Target, client: Peer) -> Onward | None:
+        target = self._bound(target)
+        name, port, _, path, is_tls = target
+        method, body = request.method.decode(), None
+        asked = Request(name, port, is_tls, method, path.decode(), forwarded(request, b"host"))
+        if is_tls and method == "POST" and self._vault.refresh_tokens(name, port, asked.target):
+            if (body := await self._refresher.answer(request, asked, client)) is None:
+                return None
+        swap = self._swap(asked)
+        if await self._refresher.renew_expired(swap.used):
+            swap = self._swap(asked)
+        for credential in swap.used:
+            if swap.encoded:
+                self._sent_as_basic.add(credential.name)
+            if credential.flag != LOGIN:
+                reason = f"{credential.flag}: {method[:10]} with {credential.name}"
+                self._connections.note(name, port, "allowed", reason)
+        values = set(swap.encoded)
+        for key, value in self._vault.values_for(name, port):
+            values |= self._spellings(value, key in self._sent_as_basic)
+        answer = ScrubbedAnswer(Scrubber(values), partial(self._observe, asked, swap.used))
+        return Onward(target, swapping.for_a_readable_answer(method, swap.headers), body, answer)
+
+    def _targets(self, name: str, port: int) -> list[Destination]:
+        return self._vault.targets("localhost" if name in _LOOPBACK else name, port)
+
+    def _is_vendors(self, name: str, port: int) -> bool:
+        return any(rule.covers_name(name, port) for rule in self._sandbox.plan.vendor_hosts)
+
+    def _bound(self, target: Target) -> Target:
+        """On loopback, flar dials the address and names the host that the user's URL has."""
+        name, port = target.name, target.port
+        if name in _LOOPBACK:
+            hosts = [each.host for each in self._targets(name, port)]
+            name = name if name in hosts else next((h for h in hosts if h in _LOOPBACK), name)
+        host = authority(name, port).removesuffix(":443" if target.is_tls else ":80")
+        return target._replace(name=name, authority=host.encode())
+
+    def _swap(self, request: Request) -> Swap:
+        name, port = request.name, request.port
+        try:
+            if self._is_vendors(name, port):
+                own = [variable.value for variable in self._sandbox.plan.variables]
+                headers = swapping.own_account_only(self._vault, request, own)
+                request = request._replace(headers=headers)
+            return swapping.swapped(self._vault, request)
+        except SwapRefusedError as error:
+            # The log's own hint would be `flar allow`, which cannot change a login.
+            remedy = error.flag and f". To allow it, start flar with {error.flag}"
+            self._connections.note(name, port, "blocked", error.reason + remedy)
+            self._outcomes.refused(name, error.reason + remedy)
+            what = f"{request.method[:10]} {request.target.partition('?')[0][:100]}"
+            raise AnswerError(403, f"flar refused {what}: {error.reason}{remedy}") from None
+
+    async def _observe(
+        self, request: Request, used: list[Credential], status: int, headers: dict[bytes, bytes]
     ) -> None:
-        super().__init__(client, dialler, relay)
-        self._interceptor = interceptor
-        self._unused: Outbound | None = outbound
+        name = request.name
+        if status == 403 and headers.get(b"cf-mitigated") == b"challenge":
+            flag = self._vault.flag_of(name, request.port)
+            self._outcomes.challenged(name, flag)
+            raise AnswerError(403, f"flar says: {outcomes.challenged(name, flag)}")
+        if status == 401 and await self._refresher.renew_refused(used):
+            location = f"Location: /{request.target.lstrip('/')}"
+            raise AnswerError(307, "flar has renewed the token, so ask again", location)
+        for credential in used:
+            self._outcomes.answered(name, credential, status)
+
+
+class _AsServer(HttpForwarder):
+    """A connection on which the client takes flar for the server."""
+
+    async def run_for(self, name: str, port: int, early: bytes) -> None:
+        self._name, self._port = name, port
+        if early:
+            self._client.http.receive_data(early)
+        await self.run()
 
     async def _serve(self, request: h11.Request) -> None:
-        interceptor, client, body = self._interceptor, self._client, None
-        if (request.method, request.target.decode("latin-1")) == (
-            b"POST",
-            interceptor.renewal.rules.path,
-        ):
-            body = await client.read_body(MAX_BODY)
-            if fields := refresh.vetted(body, interceptor.renewal):
-                status, answer, _ = await interceptor.refresh(request, fields)
-                body = json.dumps(answer).encode()
-                headers = [("Content-Type", "application/json"), ("Content-Length", str(len(body)))]
-                head = h11.Response(status_code=status, headers=headers)
-                await client.send(head, h11.Data(data=body), h11.EndOfMessage())
-                return
-        server, outbound = await self._connect(*interceptor.destination)
-        onward = h11.Request(
-            method=request.method, target=request.target, headers=forwarded(request)
-        )
-        await self._pass_on(onward, server, outbound, body)
-
-    async def _new_connection(self, name: str, port: int) -> Outbound:
-        outbound, self._unused = self._unused, None
-        if outbound is None or outbound.socket.is_readable():
-            outbound = await self._dialler.dial(name, port, is_tunnel=True)
-        # Its first owner closes the socket, which the TLS layer may outlive.
-        own = trio.socket.socket(fileno=outbound.socket.detach())
-        return outbound._replace(socket=await self._dialler.secured(own, name))
+        name, port = self._name, self._port
+        try:
+            target = direct_target(request, is_tls=self._client.tls is not None)
+        except ValueError:
+            raise AnswerError(400, "flar takes only a path and a Host header here") from None
+        is_local = target.name in _LOOPBACK or is_localhost(target.name)
+        is_same = target.name == name or (name in _LOOPBACK and is_local)
+        if not is_same or target.port != port:
+            raise AnswerError(421, f"flar refused another Host on a connection to {name}:{port}")
+        await self._forward(request, target)

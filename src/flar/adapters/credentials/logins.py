@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from flar.adapters.credentials.locks import holding
 from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.adapters.parsing import formats
+from flar.domain import documents
 from flar.domain.documents import Document
 from flar.domain.refresh import RefreshPlan
 from flar.domain.workspace import Host
@@ -22,9 +23,10 @@ _ROOM = 64 * 1024
 
 
 class HostLogin:
-    def __init__(self, renewal: RefreshPlan, host: Host) -> None:
-        self._item, self._rules = renewal.item, renewal.rules
-        self.folder, self._path = os.path.dirname(renewal.file), resolve_links(renewal.file)[1]
+    def __init__(self, plan: RefreshPlan, host: Host) -> None:
+        self._item, self._rules = plan.item, plan.rules
+        self.folder, self._path = os.path.dirname(plan.file), resolve_links(plan.file)[1]
+        self._table = plan.table
         self._leased: int | None = None
         if self._item:
             from flar.adapters.credentials.keyring.client import HostKeyring
@@ -32,7 +34,17 @@ class HostLogin:
             self._keyring = HostKeyring(host)
 
     def read(self) -> Document:
-        """Raises OSError, ValueError or KeyringError."""
+        """Empty if it is gone. Raises OSError, ValueError or KeyringError."""
+        return self._within(self._read_all())
+
+    def _within(self, whole: Document) -> Document:
+        try:
+            table = documents.at(whole, self._table)
+        except (LookupError, TypeError):
+            return {}
+        return table if isinstance(table, dict) else {}
+
+    def _read_all(self) -> Document:
         if self._item:
             return formats.parse(self._keyring.read([self._item], unlock=True)[0].value, "json")
         if self._leased is not None and os.fstat(self._leased).st_nlink:
@@ -64,17 +76,21 @@ class HostLogin:
             with tempfile.TemporaryFile(dir=os.path.dirname(self._path)) as trial:
                 os.posix_fallocate(trial.fileno(), 0, os.stat(self._path).st_size + _ROOM)
 
-    def update(self, change: Callable[[Document], Document]) -> None:
+    def update(self, change: Callable[[Document], Document]) -> Document:
+        """Returns the login as it was saved."""
         with ExitStack() as locks:
             # The old token is spent by now, so the new one is saved even without the lock.
             with suppress(OSError):
                 locks.enter_context(
                     holding(self._rules.save_locks, self.folder, _SAVE_LOCK_SECONDS)
                 )
-            content = json.dumps(change(self.read()), indent=2).encode()
+            whole = self._read_all()
+            login = self._within(whole)
+            login.update(change(login))
+            content = json.dumps(whole, indent=2).encode()
             if self._item:
                 self._keyring.write(self._item, content)
-                return
+                return login
             with ROOT.replacing(self._path) as file:
                 file.write(content)
                 file.flush()
@@ -83,3 +99,4 @@ class HostLogin:
                 # Those who wait have found the old file already.
                 os.pwrite(self._leased, content, 0)
                 os.ftruncate(self._leased, len(content))
+        return login

@@ -7,6 +7,7 @@ can stop or kill flar, and so can the user, but neither reaches this process.
 import pickle
 import sys
 import time
+import zlib
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,18 +17,22 @@ import trio
 from flar.adapters.credentials.locks import holding
 from flar.adapters.credentials.logins import HostLogin
 from flar.adapters.network.dialling import Dialler, RefusedError
-from flar.adapters.network.http_headers import Headers, authority
+from flar.adapters.network.http_headers import Headers, authority, target_of_url
 from flar.adapters.network.peer import Peer
 from flar.adapters.parsing import formats
 from flar.domain import documents, refresh
+from flar.domain.agent import RefreshRules
 from flar.domain.connections import ConnectionLog
 from flar.domain.documents import Document
+from flar.domain.egress import is_localhost
 from flar.domain.errors import KeyringError
 from flar.domain.plan import Routes
 from flar.domain.refresh import RefreshPlan
 from flar.domain.workspace import Host
 
 MAX_BODY = 256 * 1024
+_ACCEPTS = [(b"Accept", b"application/json"), (b"Accept-Encoding", b"identity")]
+_GZIP_START = b"\x1f\x8b"
 _LOCK_SECONDS = 20
 _RACE_SECONDS = 5
 # The kernel ends a lease after 45 seconds, and Claude breaks a lock after 60.
@@ -37,13 +42,13 @@ _ANSWER_SECONDS = 40
 class Job(NamedTuple):
     host: Host
     routes: Routes
-    renewal: RefreshPlan
+    plan: RefreshPlan
     headers: Headers
     fields: Document
 
 
 class Outcome(NamedTuple):
-    """Fit for the sandbox."""
+    """A success holds the real tokens. An error holds only codes."""
 
     status: int
     answer: Document
@@ -57,12 +62,13 @@ def main() -> None:
 
 
 def perform(job: Job) -> Outcome:
-    login, rules = HostLogin(job.renewal, job.host), job.renewal.rules
+    login, rules = HostLogin(job.plan, job.host), job.plan.rules
     try:
-        with holding(rules.locks, login.folder, _LOCK_SECONDS), login.keeping_readers_waiting():
+        locks = refresh.locks_of(job.plan)
+        with holding(locks, login.folder, _LOCK_SECONDS), login.keeping_readers_waiting():
             outcome = _under_lock(job, login)
         is_race_possible = rules.asks_unlocked and outcome.status in (400, 401)
-        return (is_race_possible and _await_hosts_refresh(job.renewal, login)) or outcome
+        return (is_race_possible and _await_hosts_refresh(job.plan, login)) or outcome
     except OSError as error:
         problem = str(error.strerror)
     except (KeyringError, RefusedError) as error:
@@ -73,19 +79,16 @@ def perform(job: Job) -> Outcome:
 
 
 def _under_lock(job: Job, login: HostLogin) -> Outcome:
-    renewal, rules = job.renewal, job.renewal.rules
+    plan, rules = job.plan, job.plan.rules
     before = login.read()
     if not (real := refresh.token(before, rules, rules.field)):
         return Outcome(400, {"error": "invalid_grant"}, "the host is logged out")
-    if standing := refresh.standing_answer(before, renewal, time.time()):
-        return Outcome(200, standing)
+    if refresh.is_renewed(before, plan, time.time()):
+        return Outcome(200, refresh.as_answer(before, rules, time.time()))
     login.check_room()
-    status, body = trio.run(
-        _post, job, *refresh.encoded(refresh.completed(job.fields, before, rules), rules)
-    )
-    answer = formats.parse_untrusted(body, "json") or {}
+    host, status, answer = trio.run(_ask, job, before)
     if status != 200 or not documents.strings(answer, "access_token"):
-        status, problem = status if status >= 400 else 502, f"{rules.host} answered {status}"
+        status, problem = status if status >= 400 else 502, f"{host} answered {status}"
         return Outcome(status, refresh.error_codes(answer, real), problem)
 
     def change(current: Document) -> Document:
@@ -93,45 +96,81 @@ def _under_lock(job: Job, login: HostLogin) -> Outcome:
         is_same = refresh.token(current, rules, rules.field) == real
         return refresh.renewed(current, answer, rules, time.time()) if is_same else current
 
-    login.update(change)
-    return Outcome(200, refresh.cleaned(answer, renewal, real))
+    return Outcome(200, refresh.as_answer(login.update(change), rules, time.time()))
 
 
-def _await_hosts_refresh(renewal: RefreshPlan, login: HostLogin) -> Outcome | None:
+def _await_hosts_refresh(plan: RefreshPlan, login: HostLogin) -> Outcome | None:
     """The host's agent may have spent the token a moment ago, and be about to save the next."""
     deadline = time.monotonic() + _RACE_SECONDS
     while time.monotonic() < deadline:
         time.sleep(0.1)
         with suppress(BlockingIOError):
-            if standing := refresh.standing_answer(login.read(), renewal, time.time()):
-                return Outcome(200, standing)
+            if refresh.is_renewed(now := login.read(), plan, time.time()):
+                return Outcome(200, refresh.as_answer(now, plan.rules, time.time()))
     return None
 
 
-async def _post(job: Job, kind: bytes, body: bytes) -> tuple[int, bytes]:
-    rules = job.renewal.rules
-    headers = [
-        (b"Host", authority(rules.host, rules.port).removesuffix(":443").encode()),
-        *job.headers,
-        (b"Accept", b"application/json"),
-        (b"Content-Type", kind),
-        (b"Content-Length", b"%d" % len(body)),
-    ]
-    request = h11.Request(method="POST", target=rules.path, headers=headers)
-    result: tuple[int, bytes] | Exception = TimeoutError(0, f"{rules.host} does not answer")
+async def _ask(job: Job, login: Document) -> tuple[str, int, Document]:
+    """The token host, and its answer."""
+    rules, routes = job.plan.rules, job.routes
+    result: tuple[str, int, Document] | Exception = TimeoutError(0, "the server does not answer")
+    if rules.issuer:
+        # This request is flar's own, to a server that the host's login names.
+        routes = routes._replace(egress=routes.egress._replace(public=True))
     async with trio.open_nursery() as tasks:
         tasks.cancel_scope.deadline = trio.current_time() + _ANSWER_SECONDS
-        dialler = Dialler(lambda: job.routes, ConnectionLog(time.time), tasks)
+        dialler = Dialler(lambda: routes, ConnectionLog(time.time), tasks)
         try:
-            outbound = await dialler.dial(rules.host, rules.port, is_tunnel=True)
-            server = Peer(await dialler.secured(outbound.socket, rules.host), h11.CLIENT)
-            await server.send(request, h11.Data(data=body), h11.EndOfMessage())
-            result = (await server.final_answer()).status_code, await server.read_body(MAX_BODY)
+            url = f"https://{authority(rules.host, rules.port)}{rules.path}"
+            fields, headers = job.fields, job.headers
+            if rules.issuer:
+                metadata = await _discover(dialler, login, rules)
+                url = metadata["token_endpoint"]
+                fields, headers = refresh.own_request(login, rules, metadata)
+            kind, body = refresh.encoded(refresh.completed(fields, login, rules), rules)
+            headers = [*headers, (b"Content-Type", kind), (b"Content-Length", b"%d" % len(body))]
+            result = await _request(dialler, "POST", url, headers, body)
         except (OSError, RefusedError) as error:
             result = error
-        except h11.ProtocolError:
-            result = ConnectionError(0, f"{rules.host} sent no valid answer")
         tasks.cancel_scope.cancel()
     if isinstance(result, Exception):
         raise result
     return result
+
+
+async def _discover(dialler: Dialler, login: Document, rules: RefreshRules) -> Document:
+    issuers = (text for path in rules.issuer for text in documents.strings(login, path))
+    issuer = next(issuers, "")
+    origin = "/".join(issuer.split("/")[:3])
+    for url in dict.fromkeys((*refresh.metadata_urls(issuer), *refresh.metadata_urls(origin))):
+        _, status, metadata = await _request(dialler, "GET", url, [], b"")
+        if status == 200 and documents.strings(metadata, "token_endpoint"):
+            return metadata
+    raise ConnectionError(0, "its authorisation server names no token endpoint")
+
+
+async def _request(
+    dialler: Dialler, method: str, url: str, headers: Headers, body: bytes
+) -> tuple[str, int, Document]:
+    """Follows no redirect."""
+    try:
+        name, port, host, path, is_tls = target_of_url(url)
+    except ValueError:
+        raise ConnectionError(0, "its token endpoint is no URL") from None
+    if not (is_tls or is_localhost(name)):
+        raise ConnectionError(0, f"{name} would get the token without TLS")
+    connection = (await dialler.dial(name, port, is_tunnel=True)).socket
+    server = Peer(await dialler.secured(connection, name) if is_tls else connection, h11.CLIENT)
+    headers = [(b"Host", host.removesuffix(b":443")), *headers, *_ACCEPTS]
+    try:
+        request = h11.Request(method=method, target=path, headers=headers)
+        await server.send(request, h11.Data(data=body), h11.EndOfMessage())
+        head, raw = await server.final_answer(), await server.read_body(MAX_BODY)
+        # Whatever was asked for: to drop this answer would lose the login.
+        if raw.startswith(_GZIP_START):
+            raw = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(raw, MAX_BODY)
+    except (h11.ProtocolError, zlib.error):
+        raise ConnectionError(0, f"{name} sent no valid answer") from None
+    if (b"cf-mitigated", b"challenge") in head.headers:
+        raise ConnectionError(0, f"{name} answered with a bot challenge, which --login copy avoids")
+    return name, head.status_code, formats.parse_untrusted(raw, "json") or {}

@@ -6,13 +6,13 @@ These classes observe and apply; `domain.reconcile` decides.
 """
 
 import os
-from typing import Any
+from typing import Any, Protocol
 
 from flar.adapters.home.host_file import HomeContext, HostFile
 from flar.adapters.home.kept import KeptFiles
 from flar.adapters.linux.safefs import ROOT, RefusedFileError, Tree, resolve_links
 from flar.adapters.parsing import formats
-from flar.domain import documents, reconcile, refresh
+from flar.domain import documents, reconcile
 from flar.domain.agent import HomeFile, RefreshRules
 from flar.domain.documents import Document
 from flar.domain.paths import within
@@ -20,6 +20,14 @@ from flar.domain.plan import PrivateFile, private_folder
 
 Changes = dict[str, bytes | None]
 """New contents for the store's records, by name."""
+
+
+class Masking(Protocol):
+    def document(self, copy: "PrivateCopy") -> Document: ...
+
+    def text(self, copy: "PrivateCopy") -> bytes: ...
+
+    def update(self) -> None: ...
 
 
 class PrivateCopy:
@@ -34,13 +42,19 @@ class PrivateCopy:
         self._in_store = within(path, context.home)
         self.name = os.path.relpath(path, context.home if self._in_store else host.home)
         self._private = f"{private_folder(host.home)}/{self.name}" if self._in_store else path
-        self.path_inside = os.path.relpath(self._private, host.home)
-        self.link = f"{self._store.home}/{self.name}"
+        self.folder_inside = (
+            host.home if within(self._private, host.home) else os.path.dirname(path)
+        )
+        self.path_inside = os.path.relpath(self._private, self.folder_inside)
+        self.link = f"{self._store.home}/{self.name}" if self._in_store else self._store.home
+        """Where the symlink is. A file outside the agent's home has none."""
         folder = host.environ.get(rules.folder_variable)
         source = os.path.join(host.cwd, folder, self.name) if folder else path
         self.on_host = HostFile(rules, source, context)
         self.forced: dict[str, Any] = dict(rules.force)
-        self._given: bytes | None = None
+        self.masks: Masking
+        """Set before the copy is planned. All that the host's file gives passes through it."""
+        self.given: bytes | None = None
         self._is_linked = False
 
     @property
@@ -49,20 +63,24 @@ class PrivateCopy:
         return True
 
     def planned(self) -> PrivateFile | None:
-        self._given = self.content()
-        return None if self._given is None else PrivateFile(self._private, self._given, self.why)
+        self.given = self.content()
+        return None if self.given is None else PrivateFile(self._private, self.given, self.why)
+
+    def exists(self) -> bool:
+        return self.on_host.raw is not None or self.content() is not None
 
     def content(self) -> bytes | None:
         """What the agent gets, with what `recover` will keep. Changes nothing."""
         rules, pending = self.rules, self._leftover()
         if self.on_host.raw is not None:
             if rules.format == "raw":
-                return self.on_host.text
-            if not self._is_rewritten():
+                return self.masks.text(self)
+            masked = self.masks.document(self)
+            if masked is self.on_host.document and not (rules.is_filtered or self.forced):
                 return self.on_host.raw
         answers = documents.pick(self._parse(self._read(self._shared, pending)), rules.answers)
         if self.on_host.raw is not None:
-            document = documents.fill(self._host_document(), answers)
+            document = documents.fill(masked, answers)
         else:
             name = self._kept.to_read(self.name) if self.is_by_access else self._shared
             whole = self._read(name, pending)
@@ -72,6 +90,12 @@ class PrivateCopy:
             elif not self.forced:
                 return whole
         return formats.dump(reconcile.with_forced(document, self.forced), rules.format)
+
+    def kept_document(self) -> Document:
+        """What was kept from inside: the whole file or, if the host has it, the answers."""
+        if self.on_host.raw is None:
+            return self._parse(self.content())
+        return documents.pick(self._parse(self._store.read(self._shared)), self.rules.answers)
 
     def recover(self) -> None:
         """Keeps what a run that is still live, or was killed, saved over the link."""
@@ -84,7 +108,7 @@ class PrivateCopy:
         """
         if not self._in_store:
             return
-        self._is_linked = self._given is not None or self._is_kept()
+        self._is_linked = self.given is not None or self._is_kept()
         with ROOT.sub(self._store.home) as home:
             if self.is_by_access and not is_alone and home.kind(self.name) == "link":
                 self._is_linked = True
@@ -101,8 +125,8 @@ class PrivateCopy:
     def mirror(self, sandbox_home: Tree) -> None:
         """Another run may put the link back at any time. It must then lead to the newest state."""
         saved, private = self._saved_over_link(), _read(sandbox_home, self.path_inside)
-        if saved is None and self._given is None and private is None:
-            saved = self._given = self.content()
+        if saved is None and self.given is None and private is None:
+            saved = self.given = self.content()
         if saved is not None and saved != private:
             self._write_inside(sandbox_home, saved)
 
@@ -116,12 +140,6 @@ class PrivateCopy:
 
     def _is_kept(self) -> bool:
         return self._store.read(self._whole) is not None
-
-    def _is_rewritten(self) -> bool:
-        return self.rules.is_filtered or bool(self.forced)
-
-    def _host_document(self) -> Document:
-        return self.on_host.document
 
     def _parse(self, raw: bytes | None) -> Document:
         if self.rules.format == "raw":
@@ -165,7 +183,7 @@ class PrivateCopy:
         if action == "keep_whole":
             return self._whole_file_changes(inside)
         if action in ("keep_answers", "keep_project_answers") and rules.answers:
-            kept, host = self._parse(self._store.read(self._shared)), self.on_host.document
+            kept, host = self._parse(self._store.read(self._shared)), self.masks.document(self)
             answers = reconcile.with_new_answers(kept, self._parse(inside), host, rules, action)
             if answers:
                 return {self._shared: formats.dump(answers, rules.format)}
@@ -193,7 +211,7 @@ class SettingsFile(PrivateCopy):
         action = reconcile.for_settings(
             on_host=self.on_host.raw is not None,
             exists_inside=inside is not None,
-            changed_inside=inside != self._given,
+            changed_inside=inside != self.given,
         )
         self._write(self._changes(action, inside))
 
@@ -206,7 +224,6 @@ class LoginFile(PrivateCopy):
     def __init__(self, rules: HomeFile, path: str, context: HomeContext, kept: KeptFiles) -> None:
         super().__init__(rules, path, context, kept)
         self._came_from_host = self.on_host.raw is not None
-        self._mask: tuple[RefreshRules, str] | None = None
 
     @property
     def is_by_access(self) -> bool:
@@ -218,11 +235,10 @@ class LoginFile(PrivateCopy):
         links, real = resolve_links(self.on_host.path)
         return [*(link for link, _ in links), real, self.link, f"{self._store.path}/{self._whole}"]
 
-    def mask_refresh_token(self, rules: RefreshRules, placeholder: str) -> None:
-        self._mask = rules, placeholder
-
     def sync(self, sandbox_home: Tree) -> None:
         inside, changed_on_host = self._inside(sandbox_home), self.on_host.reload()
+        if changed_on_host:
+            self.masks.update()
         self._came_from_host |= self.on_host.raw is not None
         name = self._kept.to_read(self.name) if self.is_by_access else self._shared
         state = reconcile.LoginState(
@@ -230,36 +246,29 @@ class LoginFile(PrivateCopy):
             changed_on_host=changed_on_host,
             came_from_host=self._came_from_host,
             exists_inside=inside is not None,
-            changed_inside=inside != self._given,
+            changed_inside=inside != self.given,
             changed_in_store=self._store.read(name) not in (None, inside),
         )
         action = reconcile.for_login(state)
         if action == "copy_in":
             content = self.content() or b""
             self._write_inside(sandbox_home, content)
-            self._given = content
+            self.given = content
             self.relink()
         elif changes := self._changes(action, inside):
             self._write(changes)
-            self._given = inside
+            self.given = inside
 
-    def has_unsaved_change(self, sandbox_home: Tree) -> bool:
+    def has_unsaved_change(self, sandbox_home: Tree, rotation: RefreshRules | None) -> bool:
         inside = self._inside(sandbox_home)
-        if inside is None or inside == self._given:
+        if inside is None or inside == self.given:
             return False
         if self.rules.format == "raw":
             return True
-        before, now = self._parse(self._given), self._parse(inside)
-        if self._mask:
-            return reconcile.differs_beyond_refresh(before, now, *self._mask)
+        before, now = self._parse(self.given), self._parse(inside)
+        if rotation and rotation.file == self.rules.path:
+            return reconcile.differs_beyond_refresh(before, now, rotation)
         return before != now
-
-    def _is_rewritten(self) -> bool:
-        return super()._is_rewritten() or self._mask is not None
-
-    def _host_document(self) -> Document:
-        document = self.on_host.document
-        return refresh.masked(document, *self._mask) if self._mask else document
 
 
 def _read(tree: Tree, path: str) -> bytes | None:

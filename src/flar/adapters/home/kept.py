@@ -26,16 +26,18 @@ class KeptFiles:
 
     def shared(self, name: str) -> str:
         """The store's record of a login, or of the answers in a settings file."""
-        return f"kept/{name}"
+        return _record(name)
 
     def to_read(self, name: str) -> str:
         """The store's record of a whole settings file."""
         # Format 1 kept these with the answers. They go to the first run that opens the store.
-        return self.shared(name) if self._writers() is None else f"{self.own_folder}/kept/{name}"
+        return (
+            self.shared(name) if self._writers() is None else f"{self.own_folder}/{_record(name)}"
+        )
 
     def to_write(self, name: str) -> str:
         writers = self._writers()
-        return self.shared(name) if writers is None else f"{_folder(writers)}/kept/{name}"
+        return self.shared(name) if writers is None else f"{_folder(writers)}/{_record(name)}"
 
     def from_host(self) -> set[str]:
         """The files that the last run got from the host."""
@@ -49,7 +51,7 @@ class KeptFiles:
         writers = self._writers()
         if writers is None or ROOT.kind(f"{self.store.path}/{self.own_folder}"):
             return []
-        found = [name for name in names if self.store.read(f"{_folder(writers)}/kept/{name}")]
+        found = [name for name in names if self.store.read(self.to_write(name))]
         if writers != self._access and ROOT.kind(self.store.home):
             with ROOT.sub(self.store.home) as home:
                 made = _made_inside(home, profile, host_home, names)
@@ -68,7 +70,7 @@ class KeptFiles:
         ROOT.make_folder(f"{store.path}/{self.own_folder}")
         if writers is None:
             for name in names:
-                store.write(f"{self.own_folder}/kept/{name}", store.read(self.shared(name)))
+                store.write(f"{self.own_folder}/{_record(name)}", store.read(self.shared(name)))
         updated = of_writers(writers, self._access, is_alone)
         stored = f"{store.path}/{self.own_folder}/home"
         with ROOT.sub(store.home) as home:
@@ -90,6 +92,11 @@ class KeptFiles:
             raise FlarError(
                 f"{self.store.path}/{_WRITERS} is damaged. Write [] into it, and run flar again."
             ) from None
+
+
+def _record(name: str) -> str:
+    """A name leads out of the user's home if, say, XDG_CONFIG_HOME lies elsewhere."""
+    return f"kept/{name.replace('../', 'outside/')}"
 
 
 def _folder(access: Access) -> str:

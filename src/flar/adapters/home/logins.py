@@ -1,47 +1,25 @@
 """Finds an agent's login: in variables, files, settings or the keyring."""
 
 import os
-from collections.abc import Callable
 from functools import partial
 
+from flar.adapters.credentials.keyring.reader import Items, KeyringReader
 from flar.adapters.home.copies import LoginFile
 from flar.adapters.home.settings import AgentFiles
-from flar.adapters.host.view import expand
+from flar.adapters.host.view import View, expand
 from flar.domain import environment
 from flar.domain.agent import Login, Profile
 from flar.domain.environment import Variable
 from flar.domain.errors import KeyringError, KeyringLockedError, NoSuchItemError
 from flar.domain.plan import Secret, Step
-from flar.domain.ports import Keyring
-
-Items = list[dict[str, str]]
-
-
-class KeyringReader:
-    """Reads without a prompt. Only `unlock` prompts, and its outcome stands for this process."""
-
-    def __init__(self, keyring: Callable[[], Keyring]) -> None:
-        self._keyring = keyring
-        self._outcomes: dict[str, tuple[Secret, ...] | KeyringError] = {}
-
-    def read(self, items: Items) -> tuple[Secret, ...]:
-        outcome = self._outcomes.get(repr(items))
-        if isinstance(outcome, KeyringError):
-            raise outcome
-        return outcome or self._keyring().read(items, unlock=False)
-
-    def has_prompted(self, items: Items) -> bool:
-        return repr(items) in self._outcomes
-
-    def unlock(self, items: Items) -> None:
-        try:
-            self._outcomes[repr(items)] = self._keyring().read(items, unlock=True)
-        except KeyringError as error:
-            self._outcomes[repr(items)] = error
 
 
 class Logins:
-    def __init__(self, profile: Profile, home: AgentFiles, keyring: KeyringReader) -> None:
+    def __init__(
+        self, profile: Profile, home: AgentFiles, keyring: KeyringReader, view: View, mode: object
+    ) -> None:
+        """With `mode` copy, a login file passes whole."""
+        self._view, self._is_whole = view, mode == "copy"
         self._profile, self._home, self._keyring = profile, home, keyring
         self._host = home.context.host
         self.files: list[LoginFile] = []
@@ -72,16 +50,33 @@ class Logins:
     def _add(self, login: Login) -> None:
         why = f"{self._profile.name}'s login"
         variables = environment.passed(self._host.environ, login.variables, why)
-        files = self._home.copies(LoginFile, login.files)
+        if login.github_cli and not any(variable.value for variable in variables):
+            variables += self._from_github_cli(login, why)
+        rules = tuple(file._replace(only=()) if self._is_whole else file for file in login.files)
+        files = self._home.copies(LoginFile, rules)
         self.variables += variables
         self.files += files
         sources = [f"the variable {variable.name}" for variable in variables if variable.value]
-        sources += [f"the file {file.name}" for file in files if file.content() is not None]
+        sources += [f"the file {file.name}" for file in files if file.exists()]
         if any(map(self._home.is_set_inside, login.settings)):
             sources.append("its settings")
         self.source = sources[0] if sources else ""
+        if any(variable.name == login.github_cli for variable in variables):
+            self.source = "the GitHub CLI"
         if items := self._keyring_items(login):
             self._add_from_keyring(login, items)
+
+    def _from_github_cli(self, login: Login, why: str) -> list[Variable]:
+        from flar.adapters.credentials.github_cli import GITHUB, find_account
+
+        wanted = next(filter(None, map(self._host.environ.get, login.github_host)), GITHUB)
+        try:
+            read = partial(self._keyring.read_or_unlock, self.steps)
+            account = find_account(self._host, wanted, self._view.read, read)
+        except KeyringError as error:
+            self.problem = error
+            return []
+        return [Variable(login.github_cli, account.token, why)] if account else []
 
     def _add_from_keyring(self, login: Login, items: Items) -> None:
         try:

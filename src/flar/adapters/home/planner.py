@@ -1,15 +1,17 @@
 """Plans an agent's login, settings and extensions for one run."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
-from flar.adapters.credentials.ca import Certificates
+from flar.adapters.credentials.ca import CertificateAuthority
+from flar.adapters.credentials.keyring.reader import KeyringReader
 from flar.adapters.home import extensions, providers
 from flar.adapters.home.copies import LoginFile, PrivateCopy
 from flar.adapters.home.kept import KeptFiles
-from flar.adapters.home.logins import KeyringReader, Logins
-from flar.adapters.home.refresh_tokens import mask_refresh_token
+from flar.adapters.home.logins import Logins
+from flar.adapters.home.masks import Masks
 from flar.adapters.home.settings import AgentFiles
 from flar.adapters.host.view import View
 from flar.adapters.linux.safefs import ROOT
@@ -23,8 +25,7 @@ from flar.domain.mounts import Mount, fresh
 from flar.domain.paths import absolute
 from flar.domain.plan import PlanFragment, Step, private_folder
 from flar.domain.policy import DEFAULTS, Settings
-from flar.domain.ports import Keyring, Profiles
-from flar.domain.refresh import RefreshPlan
+from flar.domain.ports import Profiles
 from flar.domain.run import Run
 from flar.domain.workspace import Host, Workspace
 
@@ -35,6 +36,7 @@ class AgentHome(NamedTuple):
     profile: Profile
     files: AgentFiles
     logins: list[LoginFile]
+    masks: Masks
 
     @property
     def copies(self) -> tuple[PrivateCopy, ...]:
@@ -48,17 +50,24 @@ class AgentHome(NamedTuple):
 
 class HomePlanner:
     def __init__(
-        self, host: Host, profiles: Profiles, stores: FolderStores, keyring: Callable[[], Keyring]
+        self,
+        host: Host,
+        profiles: Profiles,
+        stores: FolderStores,
+        keyring: KeyringReader,
+        ca: CertificateAuthority,
     ) -> None:
         self._host, self._profiles, self._stores = host, profiles, stores
-        self._keyring, self._certificates = KeyringReader(keyring), Certificates(host.cache_dir)
+        self._keyring, self._ca = keyring, ca
         self._homes: dict[str, AgentHome] = {}
 
     def plan(self, run: Run) -> PlanFragment:
         if not run.agent:
             return PlanFragment()
         profile = self._profiles.named(run.agent)
-        fragment, self._homes[run.id], _ = self._plan(profile, run.workspace, run.policy)
+        fragment, self._homes[run.id], _ = self._plan(
+            profile, run.workspace, run.policy, typed_variables(run)
+        )
         return fragment
 
     def home_of(self, run: Run) -> AgentHome | None:
@@ -66,32 +75,44 @@ class HomePlanner:
         return self._homes.get(run.id)
 
     def login(self, profile: Profile, workspace: Workspace) -> LoginSource:
-        fragment, _, source = self._plan(profile, workspace, DEFAULTS)
+        fragment, _, source = self._plan(profile, workspace, DEFAULTS, ())
         return LoginSource(source, fragment.notices)
 
     def _plan(
-        self, profile: Profile, workspace: Workspace, policy: Settings
+        self, profile: Profile, workspace: Workspace, policy: Settings, typed: Sequence[str]
     ) -> tuple[PlanFragment, AgentHome, str]:
         host, name = self._host, profile.name
         view = View(host, workspace, self._profiles.private)
         path = view.lead_to(profile.home_on(host), f"leads to {name}'s home")
         kept = KeptFiles(self._stores.of(profile, workspace), access_of(policy, workspace.root))
         files = AgentFiles(host, profile, workspace, path, kept)
-        logins = Logins(profile, files, self._keyring)
+        logins = Logins(profile, files, self._keyring, view, policy.login)
         others = (other for other in self._profiles.all.values() if other.name != name)
-        logins.gather({variable for other in others for variable in other.login.variables})
-        refresh, refresh_steps = self._refresh(profile, logins, policy)
+        others_keys = {variable for other in others for variable in other.login.variables}
+        logins.gather(others_keys)
+        variables = [*logins.variables, *self._variables(profile, policy)]
+        withheld = others_keys.union(profile.fallback_login.variables)
+        environ = {key: value for key, value in host.environ.items() if key not in withheld}
+        environ |= {each.name: each.value for each in variables}
+        # A base URL that was typed is the user's. One in a config file may be the project's.
+        environ |= {v.name: v.value for v in environment.requested(host.environ, typed)}
+        copies, key = (*files.settings, *logins.files), self._ca.placeholder_key
+        masks = Masks(profile, policy, key, environ, copies, logins.secrets)
         if not policy.ask:
             files.force(profile.bypass.settings)
         extensions.show_extensions(view, profile, files)
-        home = AgentHome(profile, files, logins.files)
+        home = AgentHome(profile, files, logins.files, masks)
         link = Step(f"link {name}'s login and settings into its home", partial(_prepare, home))
-        fragment = PlanFragment(
+        endpoints = providers.endpoints(profile, files)
+        hosts = (*profile.hosts, *(each for each, _ in endpoints), *masks.masking.providers)
+        fragment = self._for_placeholders(profile, masks, hosts, policy)
+        fragment = fragment._replace(
             mounts=(*view.mounts, *self._own_folders(profile, path, kept)),
-            variables=(*logins.variables, *self._variables(profile, policy)),
+            variables=tuple(masks.variables(variables)),
             files=tuple(filter(None, (copy.planned() for copy in home.copies))),
-            secrets=logins.secrets,
-            hosts=(*profile.hosts, *(each for each, _ in providers.endpoints(profile, files))),
+            secrets=masks.secrets(),
+            real_secrets=tuple(masks.real_secrets()),
+            hosts=hosts,
             notices=(*providers.hints(profile, files, policy), *_notices(home, logins)),
             network_overrides={
                 key: value
@@ -100,24 +121,21 @@ class HomePlanner:
             },
             authority_variables=profile.authority_variables,
             closed_ports=tuple(providers.closed_ports(profile, files, policy)),
-            renewal=refresh,
-            steps=(*logins.steps, *refresh_steps, link),
+            steps=(*logins.steps, *fragment.steps, link),
         )
         return fragment, home, logins.source
 
-    def _refresh(
-        self, profile: Profile, logins: Logins, policy: Settings
-    ) -> tuple[RefreshPlan | None, list[Step]]:
-        rules = profile.login.rotation
-        if rules is None or policy.login == "copy":
-            return None, []
-        refresh = mask_refresh_token(logins, rules)
-        if refresh is None:
-            return None, []
-        if certificate := self._certificates.find(rules.host):
-            return refresh._replace(certificate=certificate), []
-        make = partial(self._certificates.make, rules.host)
-        return refresh, [Step(f"make a certificate for {rules.host}", make, "plan")]
+    def _for_placeholders(
+        self, profile: Profile, masks: Masks, hosts: tuple[str, ...], policy: Settings
+    ) -> PlanFragment:
+        """The CA is trusted also with no login, since the host may get one during the run."""
+        if policy.login == "copy" or not (profile.credentials or profile.login.rotation):
+            return PlanFragment()
+        credentials = masks.masking.credentials
+        is_guarded = policy.login != "token" and bool(masks.masking.providers)
+        vendors = hosts if is_guarded and policy.network == "restricted" else ()
+        names = (each for each in vendors if ":" not in each)
+        return self._ca.fragment(credentials, names)._replace(vendor_hosts=vendors)
 
     def _own_folders(self, profile: Profile, path: str, kept: KeptFiles) -> list[Mount]:
         """A project's agents share `~/.cache`, and some keep plugins and programs there."""
@@ -147,10 +165,24 @@ class HomePlanner:
         ]
 
 
+def typed_variables(run: Run) -> list[str]:
+    """The entries of `env` that the command line has. They come last, and so are in effect."""
+    words = [part for word in run.flags for part in word.split("=", 1 if word[:1] == "-" else 0)]
+    names = {new.partition("=")[0] for flag, new in pairwise(words) if flag in ("--env", "-env")}
+    last = {entry.partition("=")[0]: entry for entry in run.policy.env}
+    return [entry for name, entry in last.items() if name in names and entry in words]
+
+
 def _notices(home: AgentHome, logins: Logins) -> list[str]:
     name, files, notices = home.profile.name, home.files, []
     if logins.problem and not logins.source:
         notices.append(f"{logins.problem}, so {name} will ask you to log in.")
+    if unsent := home.masks.masking.unsent:
+        notices.append(
+            f"{name} has only a placeholder for {', '.join(unsent[:3])}, since flar knows no host "
+            "for it that it can serve. Set a base URL (on this machine, with -allow-port and "
+            "not -network host), or use --login token."
+        )
     if withheld := files.kept.withheld(home.profile, files.context.home, home.lacking_on_host):
         notices.append(
             f"{name}'s {', '.join(withheld[:5])}: made inside by a run with other variables, "

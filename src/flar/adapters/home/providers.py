@@ -25,6 +25,7 @@ def endpoints(profile: Profile, files: AgentFiles) -> list[tuple[str, int]]:
 
 def hints(profile: Profile, files: AgentFiles, policy: Settings) -> list[str]:
     passed = [item.partition("=")[0] for item in (*policy.env, *policy.ro, *policy.rw)]
+    passed.append(f"--login {policy.login}")
     lines = []
     for hint in profile.hints:
         values = {str(v).lower() for setting in hint.when for v in files.values(setting) if v}

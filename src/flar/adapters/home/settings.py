@@ -11,7 +11,6 @@ from flar.adapters.home.copies import PrivateCopy, SettingsFile
 from flar.adapters.home.host_file import HomeContext
 from flar.adapters.home.kept import KeptFiles
 from flar.adapters.host.view import expand
-from flar.adapters.parsing import formats
 from flar.domain import documents
 from flar.domain.agent import HomeFile, Profile
 from flar.domain.paths import absolute
@@ -86,8 +85,9 @@ class AgentFiles:
     def is_set_inside(self, setting: str) -> bool:
         """Unlike the rest, this counts what was kept from inside too."""
         return any(
-            any(documents.select(formats.parse_untrusted(copy.content(), copy.rules.format), path))
+            any(documents.select(document, path))
             for copy, path in self._named(setting)
+            for document in (copy.on_host.document, copy.kept_document())
         )
 
     def force(self, settings: dict[str, str]) -> None:

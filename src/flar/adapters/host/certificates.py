@@ -1,4 +1,4 @@
-"""The authorities that a sandbox trusts: the host's, and flar's own for the token host."""
+"""The authorities that a sandbox trusts: the host's, and flar's own."""
 
 import os
 import re
@@ -54,6 +54,7 @@ def certificates(
         sources = {
             "REQUESTS_CA_BUNDLE": bundle,
             "CURL_CA_BUNDLE": bundle,
+            "GIT_SSL_CAINFO": bundle,
             "NODE_EXTRA_CA_CERTS": "",
             **sources,
         }

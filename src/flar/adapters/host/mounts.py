@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from flar.adapters.credentials.ca import ca_certificate_of
 from flar.adapters.git.client import Gits
 from flar.adapters.git.identity import git_identity
 from flar.adapters.host.certificates import certificates
@@ -81,11 +80,7 @@ class HostMounts:
         if bundle := dict(self._gits.of(workspace).user_config.entries).get("http.sslcainfo"):
             environ.setdefault("GIT_SSL_CAINFO", from_home(bundle, self._host.home))
         names = [name for fragment in others for name in fragment.authority_variables]
-        own = b"".join(
-            ca_certificate_of(fragment.renewal.certificate)
-            for fragment in others
-            if fragment.renewal
-        )
+        own = max((fragment.ca_certificate for fragment in others), default=b"")
         writable = [workspace.root, *(resolve_links(path)[1] for path in policy.rw)]
         return certificates(view, self._host, environ, names, own, writable)
 

@@ -10,8 +10,10 @@ import h11
 import trio
 from trio.socket import SocketType
 
-from flar.adapters.network.dialling import Dialler, Outbound, RefusedError
-from flar.adapters.network.http_headers import forwarded
+from flar.adapters.network import tls
+from flar.adapters.network.dialling import Dialler, Outbound, RefusedError, credentials
+from flar.adapters.network.http_headers import Target, authority, forwarded
+from flar.adapters.network.interception import AnswerFilter, Interceptor, Onward
 from flar.adapters.network.peer import Peer
 from flar.adapters.network.relay import Relay
 from flar.adapters.network.sockets import reset
@@ -22,15 +24,22 @@ _LARGE_BODY = range(1 << 20, 1 << 60)
 
 
 class AnswerError(Exception):
-    """flar answers the request itself, with a status and a sentence."""
+    """flar answers the request itself, with a status, a sentence and perhaps one more header."""
 
 
 class HttpForwarder(ABC):
-    def __init__(self, client: SocketType, dialler: Dialler, relay: Relay) -> None:
-        self._client = Peer(client, h11.SERVER)
-        self._dialler, self._relay = dialler, relay
+    def __init__(
+        self,
+        client: SocketType,
+        dialler: Dialler,
+        relay: Relay,
+        interceptor: Interceptor,
+        session: tls.Session | None = None,
+    ) -> None:
+        self._client = Peer(client, h11.SERVER, tls=session)
+        self._dialler, self._relay, self._interceptor = dialler, relay, interceptor
         self._open: tuple[Peer, Outbound] | None = None
-        self._destination = ("", 0)
+        self._destination = ("", 0, False)
 
     async def run(self) -> None:
         client = self._client
@@ -42,8 +51,10 @@ class HttpForwarder(ABC):
                 if isinstance(request, h11.Request):
                     await self._serve(request)
                 if not client.is_reusable:
-                    return
+                    break
                 client.http.start_next_cycle()
+            if client.tls:
+                await client.tls.close()
         except h11.RemoteProtocolError as error:
             await self._answer(error.error_status_hint, "flar's proxy cannot read this request")
         except AnswerError as error:
@@ -54,19 +65,39 @@ class HttpForwarder(ABC):
     @abstractmethod
     async def _serve(self, request: h11.Request) -> None: ...
 
-    @abstractmethod
-    async def _new_connection(self, name: str, port: int) -> Outbound: ...
+    async def _forward(self, request: h11.Request, target: Target) -> None:
+        if self._interceptor.serves(target.name, target.port):
+            onward = await self._interceptor.onward(request, target, self._client)
+        else:
+            onward = Onward(target, forwarded(request, drop=b"host"))
+        if onward is None:
+            return
+        (name, port, host, path, _), headers = onward.target, onward.headers
+        server, outbound = await self._connect(onward.target)
+        if outbound.gateway:
+            if request.method.upper() == b"TRACE":
+                raise AnswerError(405, "flar sends no TRACE to your proxy")
+            # That proxy must read the very host that was checked, however the client spelled it.
+            host = authority(name, port).removesuffix(":80").encode()
+            path, headers = b"http://" + host + path, headers + credentials(outbound.gateway)
+        head = h11.Request(method=request.method, target=path, headers=[(b"Host", host), *headers])
+        await self._pass_on(head, onward, server, outbound)
 
-    async def _connect(self, name: str, port: int) -> tuple[Peer, Outbound]:
+    async def _connect(self, target: Target) -> tuple[Peer, Outbound]:
         """An open connection is reused only for the very destination that it was checked for."""
-        is_same = self._destination == (name, port)
-        if not (self._open and is_same and not self._open[0].socket.is_readable()):
-            self._drop_server()
-            with answering_for(name, port):
-                outbound = await self._new_connection(name, port)
-            self._open = Peer(outbound.socket, h11.CLIENT, outbound.entry), outbound
-            self._destination = (name, port)
-        return self._open
+        name, port, is_tls = destination = target.name, target.port, target.is_tls
+        is_same = self._destination == destination
+        if self._open and is_same and not self._open[0].socket.is_readable():
+            return self._open
+        self._drop_server()
+        with answering_for(name, port):
+            outbound = await self._dialler.dial(name, port, is_tunnel=is_tls)
+            server = Peer(outbound.socket, h11.CLIENT, outbound.entry)
+            self._open, self._destination = (server, outbound), destination
+            if is_tls:
+                server.tls = tls.Session(outbound.socket, self._interceptor.trust, name)
+                await server.tls.shake_hands()
+        return server, outbound
 
     def _drop_server(self) -> None:
         if self._open:
@@ -74,21 +105,26 @@ class HttpForwarder(ABC):
             self._open = None
 
     async def _pass_on(
-        self, request: h11.Request, server: Peer, outbound: Outbound, body: bytes | None = None
+        self, request: h11.Request, onward: Onward, server: Peer, outbound: Outbound
     ) -> None:
-        """`body` is given if it has been read already."""
         client = self._client
-        rest = await self._exchange(request, server, outbound, body)
+        rest = await self._exchange(request, onward, server, outbound)
         if rest is not None:
             await self._hand_over(outbound, server.http.trailing_data[0][:rest], rest)
         elif client.http.our_state is h11.SWITCHED_PROTOCOL:
-            await self._hand_over(outbound, server.http.trailing_data[0])
+            if self._can_relay(onward):
+                await self._hand_over(outbound, server.http.trailing_data[0])
+            else:
+                await _copy_both_ways(client, server, onward.answer)
         elif client.http.their_state is h11.SEND_BODY:
             await _linger(client.socket)
         if server.is_reusable and not server.http.trailing_data[0]:
             server.http.start_next_cycle()
         else:
             self._drop_server()
+
+    def _can_relay(self, onward: Onward) -> bool:
+        return not (onward.answer or onward.target.is_tls or self._client.tls)
 
     async def _hand_over(
         self, outbound: Outbound, received: bytes, length: int | None = None
@@ -104,7 +140,7 @@ class HttpForwarder(ABC):
         self._relay.join(client.socket.detach(), outbound.socket.detach(), outbound.entry, only)
 
     async def _exchange(
-        self, request: h11.Request, server: Peer, outbound: Outbound, body: bytes | None
+        self, request: h11.Request, onward: Onward, server: Peer, outbound: Outbound
     ) -> int | None:
         """The body goes up while the answer comes down: servers may answer early, or with 100.
 
@@ -116,10 +152,10 @@ class HttpForwarder(ABC):
         async def upload() -> None:
             nonlocal failure
             try:
-                if body is None:
+                if onward.body is None:
                     await client.pass_body(server)
                 else:
-                    await server.send(h11.Data(data=body), h11.EndOfMessage())
+                    await server.send(h11.Data(data=onward.body), h11.EndOfMessage())
                 if not is_upgrade and not await client.socket.recv(1, socket.MSG_PEEK):
                     server.socket.shutdown(socket.SHUT_WR)
             except h11.RemoteProtocolError:
@@ -133,38 +169,42 @@ class HttpForwarder(ABC):
         async with trio.open_nursery() as nursery:
             try:
                 # The head goes first: h11 cannot judge an answer to a request that it has not seen.
-                await server.send(request)
+                server.queue(request)
                 nursery.start_soon(upload)
-                rest = await self._download(server, outbound, request.method)
+                rest = await self._download(onward, server, outbound, request.method)
             except AnswerError as error:
                 failure = error
-            except (h11.ProtocolError, OSError):
+            except (h11.ProtocolError, OSError, ValueError):
                 failure = AnswerError(502, f"{self._destination[0]} sent no valid answer")
             nursery.cancel_scope.cancel()
         if failure:
             raise failure
         return rest
 
-    async def _download(self, server: Peer, outbound: Outbound, method: bytes) -> int | None:
+    async def _download(
+        self, onward: Onward, server: Peer, outbound: Outbound, method: bytes
+    ) -> int | None:
+        client, answer = self._client, onward.answer
         while isinstance(head := await server.next(), h11.InformationalResponse | h11.Response):
-            status, headers = head.status_code, forwarded(head)
+            status, reason, headers = head.status_code, head.reason, forwarded(head)
             if outbound.gateway:
                 _check_gateways_answer(head, bool(outbound.gateway.authorization))
-            length = next((int(v) for k, v in headers if k.lower() == b"content-length"), 0)
-            is_large = length in _LARGE_BODY and method == b"GET" and status in (200, 206)
-            headers += [(b"Connection", b"close")] if is_large else []
-            await self._client.send(
-                type(head)(status_code=status, reason=head.reason, headers=headers)
-            )
-            if is_large:
-                return length
-            if isinstance(head, h11.Response):
-                await server.pass_body(self._client)
-            if isinstance(head, h11.Response) or status == 101:
+            if answer:
+                reason, headers = await answer.head(status, reason, headers)
+            length = 0
+            if method == b"GET" and status in (200, 206) and self._can_relay(onward):
+                length = next((int(v) for k, v in headers if k.lower() == b"content-length"), 0)
+            headers += [(b"Connection", b"close")] if length in _LARGE_BODY else []
+            client.queue(type(head)(status_code=status, reason=reason, headers=headers))
+            if isinstance(head, h11.Response) and length not in _LARGE_BODY:
+                await (_filter_body(server, client, answer) if answer else server.pass_body(client))
                 return None
+            await client.flush()
+            if status == 101 or length:
+                return length or None
         raise h11.RemoteProtocolError("no answer")
 
-    async def _answer(self, status: int, text: str) -> None:
+    async def _answer(self, status: int, text: str, header: str = "") -> None:
         client = self._client
         if client.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
             reset(client.socket)
@@ -172,13 +212,42 @@ class HttpForwarder(ABC):
         body = f"{text}\n".encode()
         # Many clients show only the status line of a failed CONNECT.
         reason = text if text.startswith("flar ") else _phrase(status)
-        challenge = 'Proxy-Authenticate: Basic realm="flar"\r\n' if status == 407 else ""
+        reason = reason if reason.isascii() and reason.isprintable() else _phrase(status)
+        more = header and f"{header}\r\n"
         head = (
-            f"HTTP/1.1 {status} {reason}\r\nContent-Type: text/plain\r\n{challenge}"
+            f"HTTP/1.1 {status} {reason}\r\nContent-Type: text/plain\r\n{more}"
             f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n"
         )
         await client.send_raw(head.encode() + body)
         await _linger(client.socket)
+
+
+async def _filter_body(server: Peer, client: Peer, answer: AnswerFilter) -> None:
+    """Trailers are dropped."""
+    while isinstance(event := await server.next(client), h11.Data):
+        for number, piece in enumerate(filter(None, answer.body(bytes(event.data)))):
+            if number:
+                await client.flush()
+            client.queue(h11.Data(data=piece))
+    if rest := answer.end():
+        client.queue(h11.Data(data=rest))
+    await client.send(h11.EndOfMessage())
+
+
+async def _copy_both_ways(client: Peer, server: Peer, answer: AnswerFilter | None) -> None:
+    """After an upgrade, until either side ends."""
+
+    async def copy(source: Peer, sink: Peer, filtered: AnswerFilter | None) -> None:
+        data = source.http.trailing_data[0]
+        with suppress(OSError, ValueError):  # A side has left, or sent what cannot be checked.
+            while data := data or await source.receive():
+                await sink.send_raw(b"".join(filtered.body(data)) if filtered else data)
+                data = b""
+        nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(copy, client, server, None)
+        nursery.start_soon(copy, server, client, answer)
 
 
 @contextmanager

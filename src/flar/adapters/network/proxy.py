@@ -1,23 +1,17 @@
-"""The filtering HTTP proxy: CONNECT tunnels and plain requests, each checked on its own."""
+"""The filtering HTTP proxy: CONNECT tunnels and requests with a whole URL, each checked alone."""
 
 from hmac import compare_digest
-from typing import Protocol
 
 import h11
 from trio.socket import SocketType
 
-from flar.adapters.network.dialling import Dialler, Outbound, credentials
+from flar.adapters.network.dialling import Dialler
 from flar.adapters.network.http_forwarder import AnswerError, HttpForwarder, answering_for
-from flar.adapters.network.http_headers import authority, forwarded, target_of
+from flar.adapters.network.http_headers import target_of
+from flar.adapters.network.interception import Interceptor
 from flar.adapters.network.relay import Relay
 
-
-class Interceptor(Protocol):
-    """Serves the tunnels to one host itself."""
-
-    destination: tuple[str, int]
-
-    async def serve(self, client: SocketType, outbound: Outbound) -> None: ...
+_CONNECTED = b"HTTP/1.1 200 OK\r\n\r\n"
 
 
 class Proxy(HttpForwarder):
@@ -27,48 +21,36 @@ class Proxy(HttpForwarder):
         dialler: Dialler,
         relay: Relay,
         authorization: bytes,
-        interceptor: Interceptor | None,
+        interceptor: Interceptor,
     ) -> None:
         """`authorization` is asked of clients where other users can reach the proxy."""
-        super().__init__(client, dialler, relay)
-        self._authorization, self._interceptor = authorization, interceptor
+        super().__init__(client, dialler, relay, interceptor)
+        self._authorization = authorization
 
     async def _serve(self, request: h11.Request) -> None:
         given = next((v for k, v in request.headers if k == b"proxy-authorization"), b"")
         if self._authorization and not compare_digest(given, self._authorization):
-            raise AnswerError(407, "flar's proxy takes the password that is in HTTPS_PROXY")
+            text = "flar's proxy takes the password that is in HTTPS_PROXY"
+            raise AnswerError(407, text, 'Proxy-Authenticate: Basic realm="flar"')
         try:
-            name, port, host, path = target_of(request)
+            target = target_of(request)
         except ValueError:
-            raise AnswerError(
-                400, "flar's proxy takes CONNECT host:port or an http:// URL"
-            ) from None
+            text = "flar's proxy takes CONNECT host:port, or an http:// or https:// URL"
+            raise AnswerError(400, text) from None
         if request.method == b"CONNECT":
-            await self._tunnel(name, port)
-            return
-        server, outbound = await self._connect(name, port)
-        headers = forwarded(request, drop=b"host")
-        if outbound.gateway:
-            if request.method.upper() == b"TRACE":
-                raise AnswerError(405, "flar sends no TRACE to your proxy")
-            # That proxy must read the very host that was checked, however the client spelled it.
-            host = authority(name, port).removesuffix(":80").encode()
-            path, headers = b"http://" + host + path, headers + credentials(outbound.gateway)
-        headers.insert(0, (b"Host", host))
-        await self._pass_on(
-            h11.Request(method=request.method, target=path, headers=headers), server, outbound
-        )
-
-    async def _new_connection(self, name: str, port: int) -> Outbound:
-        return await self._dialler.dial(name, port, is_tunnel=False)
+            await self._tunnel(target.name, target.port)
+        else:
+            await self._forward(request, target)
 
     async def _tunnel(self, name: str, port: int) -> None:
+        client = self._client
         self._drop_server()
+        if self._interceptor.serves(name, port):
+            await client.send_raw(_CONNECTED)
+            await self._interceptor.serve(client.socket, name, port, client.http.trailing_data[0])
+            return
         with answering_for(name, port):
             outbound = await self._dialler.dial(name, port, is_tunnel=True)
         with outbound.socket:
-            await self._client.send_raw(b"HTTP/1.1 200 OK\r\n\r\n")
-            if self._interceptor and self._interceptor.destination == (name, port):
-                await self._interceptor.serve(self._client.socket, outbound)
-            else:
-                await self._hand_over(outbound, outbound.early)
+            await client.send_raw(_CONNECTED)
+            await self._hand_over(outbound, outbound.early)

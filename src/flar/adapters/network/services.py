@@ -20,14 +20,14 @@ from flar.domain.upstream import basic
 
 if TYPE_CHECKING:
     from flar.adapters.network.dialling import Dialler
-    from flar.adapters.network.proxy import Interceptor
+    from flar.adapters.network.interception import Interceptor
     from flar.adapters.network.tunnels import Tunnels
     from flar.adapters.sandbox.loop import Loop
 
 log = logging.getLogger(__name__)
 _SAVE_SECONDS = 1
 
-Interception = Callable[[LiveSandbox, "Dialler", "Loop"], "Interceptor | None"]
+Interception = Callable[[LiveSandbox, "Dialler", "Loop"], "Interceptor"]
 
 
 class Outlet:

@@ -1,9 +1,10 @@
-"""TLS as a layer under an ordinary socket, so that the proxy's HTTP code serves both."""
+"""TLS on a trio socket, for both sides of a connection."""
 
 import os
 import ssl
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import islice
 
 import trio
@@ -13,11 +14,15 @@ from trio.socket import SocketType
 from flar.adapters.host.certificates import SYSTEM_BUNDLES
 from flar.adapters.linux import libc
 from flar.adapters.linux.safefs import by_descriptor
+from flar.adapters.network.sockets import send_all
 
 _HANDSHAKE_SECONDS = 30
+_READ_SIZE = 256 * 1024
+_RECORD_SIZE = 16 * 1024
 
 
-def verifying(authorities: Iterable[bytes]) -> ssl.SSLContext:
+@cache
+def verifying(authorities: tuple[bytes, ...]) -> ssl.SSLContext:
     """The system's and the given ones. OpenSSL is not left to read what the variables name."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     for path in islice(filter(os.path.exists, SYSTEM_BUNDLES), 1):
@@ -40,6 +45,77 @@ def answering(key_and_chain: bytes) -> ssl.SSLContext:
 def _as_file(content: bytes) -> Iterator[str]:
     with open(libc.memfd(content), "rb") as file:
         yield by_descriptor(file.fileno())
+
+
+class HandshakeError(ConnectionError):
+    pass
+
+
+class Session:
+    """Decrypts all that one read brings. trio's stream yields per record, at a third the speed."""
+
+    def __init__(
+        self, socket: SocketType, context: ssl.SSLContext, server: str | None, early: bytes = b""
+    ) -> None:
+        """`server` is the name to verify; None if flar is the server."""
+        self._socket, self._in, self._out = socket, ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._tls = context.wrap_bio(self._in, self._out, server is None, server)
+        self._in.write(early)
+        self._has_ended = False
+
+    async def shake_hands(self) -> None:
+        why = "the handshake failed"
+        with trio.move_on_after(_HANDSHAKE_SECONDS):
+            try:
+                while not self._has_shaken_hands():
+                    await send_all(self._socket, self._out.read())
+                    await self._fill()
+                await send_all(self._socket, self._out.read())
+                return
+            except OSError as error:
+                why = getattr(error, "verify_message", why)
+        raise HandshakeError(0, f"TLS: {why}")
+
+    def _has_shaken_hands(self) -> bool:
+        try:
+            self._tls.do_handshake()
+        except ssl.SSLWantReadError:
+            return False
+        return True
+
+    async def receive(self) -> bytes:
+        """Empty at the end. HTTP has framing of its own, so a missing close_notify is no error."""
+        records: list[bytes] = []
+        while not (records or self._has_ended):
+            if not self._in.pending:
+                await self._fill()
+            try:
+                while record := self._tls.read(_RECORD_SIZE):
+                    records.append(record)
+                    if not self._in.pending:
+                        break
+                self._has_ended = not record
+            except ssl.SSLWantReadError:
+                continue
+            except (ssl.SSLEOFError, ssl.SSLZeroReturnError):
+                self._has_ended = True
+        return b"".join(records)
+
+    async def send(self, data: bytes) -> None:
+        self._tls.write(data)
+        await send_all(self._socket, self._out.read())
+
+    async def close(self) -> None:
+        """Tells the other side that nothing was cut off."""
+        with suppress(ssl.SSLError):  # It would go on to wait for the other side's close_notify.
+            self._tls.unwrap()
+        await send_all(self._socket, self._out.read())
+
+    async def _fill(self) -> None:
+        if data := await self._socket.recv(_READ_SIZE):
+            self._in.write(data)
+        else:
+            self._in.write_eof()
 
 
 async def unwrapped(

@@ -16,7 +16,8 @@ from flar.adapters.network import greeting
 from flar.adapters.network.connecting import Attempt, begin
 from flar.adapters.network.dialling import Dialler, Outbound, RefusedError, Route
 from flar.adapters.network.http_headers import authority, target_of
-from flar.adapters.network.proxy import Interceptor, Proxy
+from flar.adapters.network.interception import Interceptor
+from flar.adapters.network.proxy import Proxy
 from flar.adapters.network.sockets import reset, send_all
 from flar.adapters.sandbox.loop import Handler, Loop
 from flar.domain.egress import normal_name
@@ -34,7 +35,7 @@ class Tunnels:
     """Each `Accept` takes over a descriptor."""
 
     def __init__(
-        self, dialler: Dialler, loop: Loop, interceptor: Callable[[], Interceptor | None]
+        self, dialler: Dialler, loop: Loop, interceptor: Callable[[], Interceptor]
     ) -> None:
         self.dialler, self._loop, self._interceptor = dialler, loop, interceptor
         self.book = AddressBook()
@@ -150,14 +151,10 @@ class Tunnels:
             self._loop.relay.join(client.detach(), outbound.socket.detach(), outbound.entry)
 
     def _is_intercepted(self, name: str, port: int) -> bool:
-        interceptor = self._interceptor()
-        return interceptor is not None and interceptor.destination == (name, port)
+        return self._interceptor().serves(name, port)
 
     async def _intercept(self, name: str, port: int, client: SocketType) -> None:
-        outbound = await self.dialler.dial(name, port, is_tunnel=True)
-        with outbound.socket:
-            if interceptor := self._interceptor():
-                await interceptor.serve(client, outbound)
+        await self._interceptor().serve(client, name, port)
 
 
 class _ChainedHttp(Proxy):

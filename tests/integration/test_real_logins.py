@@ -1,0 +1,92 @@
+"""Each real agent, with each kind of login, finishes a turn while no real value is inside."""
+
+import hashlib
+import json
+import re
+import shutil
+
+import pytest
+from support.memory import search
+from support.scene import bytes_below
+from support.vendor import CODEX, FIRST, REAL, behind_a_proxy, jwt
+
+KEY, GITHUB = f"sk-{REAL}-key-0123456789", f"gho_{REAL}-0123456789"
+USER = {"host": "https://github.com", "login": "me"}
+COPILOT = {"lastLoggedInUser": USER, "loggedInUsers": [USER]}
+OPENCODE_AUTH, OPENCODE = ".local/share/opencode/auth.json", ".config/opencode/opencode.json"
+# A name in capitals is a variable, and any other a file.
+LOGINS = {
+    "claude key": {"ANTHROPIC_API_KEY": KEY},
+    "claude key in its notebook": {".claude.json": {"primaryApiKey": KEY}},
+    "claude gateway in its settings": {".claude/settings.json": {"env": {"ANTHROPIC_AUTH_TOKEN": KEY, "ANTHROPIC_BASE_URL": "https://provider.example.com/anthropic"}}},
+    "claude long-lived token": {"CLAUDE_CODE_OAUTH_TOKEN": KEY},
+    "claude subscription": {".claude/.credentials.json": {"claudeAiOauth": {"accessToken": f"{REAL}-old", "refreshToken": FIRST, "expiresAt": 1000, "scopes": ["user:inference", "user:profile", "user:mcp_servers"]}, "designOauth": {"accessToken": KEY}}},
+    "codex key": {".codex/auth.json": {"OPENAI_API_KEY": KEY}, ".codex/.env": f"OTHER={REAL}"},
+    "codex access token": {"CODEX_ACCESS_TOKEN": f"at-{KEY}"},
+    "codex subscription": {".codex/auth.json": {"tokens": {"id_token": jwt(), "access_token": jwt(exp=1), "refresh_token": FIRST, "account_id": "1"}, "last_refresh": "2020-01-01T00:00:00Z"}},
+    "copilot token": {"COPILOT_GITHUB_TOKEN": GITHUB},
+    "copilot keyring": {".copilot/config.json": COPILOT},
+    "copilot by gh": {".config/gh/hosts.yml": f"github.com:\n  user: me\n  oauth_token: {GITHUB}\nother.example.com:\n  oauth_token: {KEY}\n"},
+    "copilot own provider": {"COPILOT_PROVIDER_BASE_URL": "https://provider.example.com/v1", "COPILOT_PROVIDER_API_KEY": KEY, "COPILOT_OFFLINE": "true"},
+    "reasonix key": {".reasonix/.env": f"DEEPSEEK_API_KEY={KEY}\nOTHER={REAL}\n"},
+    "qwen key": {".qwen/.env": f'OPENAI_API_KEY="{KEY}"\r\nOPENAI_BASE_URL=https://provider.example.com/v1\r\nOPENAI_MODEL=m\r\n'},
+    "opencode key": {OPENCODE_AUTH: {"anthropic": {"type": "api", "key": KEY}}, OPENCODE: {"model": "anthropic/claude-sonnet-4-5"}},
+    "opencode subscription": {OPENCODE_AUTH: {"openai": {"type": "oauth", "access": f"{REAL}-old", "refresh": FIRST, "expires": 1000, "accountId": "1"}}, OPENCODE: {"model": "openai/gpt-5.4"}},
+    "opencode copilot": {OPENCODE_AUTH: {"github-copilot": {"type": "oauth", "access": GITHUB, "refresh": GITHUB, "expires": 0}}, OPENCODE: {"model": "github-copilot/gpt-4.1"}},
+}  # fmt: skip
+# The agent shows the model all that it has.
+PROMPT = "RUN<<env | grep flar-place; cat ~/.flar/.cred* ~/.flar/auth.json ~/.flar/.env; echo WORD_$((6*7))>>"
+
+
+@pytest.fixture
+def vendor(agents, scene, stack):
+    for name in [name for name in scene.env if re.match("ANTHROPIC|COPILOT|KEY_|TEST_", name)]:
+        del scene.env[name]
+    for folder in (".reasonix", ".qwen", ".config/opencode"):
+        shutil.rmtree(scene.home / folder)
+    scene.write(".codex/config.toml", CODEX)
+    scene.env["COPILOT_MODEL"], agents.flags = "gpt-4.1", []
+    made = behind_a_proxy(scene, stack)
+    made.access_tokens |= {KEY, GITHUB, f"at-{KEY}"}
+    return made
+
+
+@pytest.mark.parametrize("kind", LOGINS)
+def test_a_turn_finishes_with_no_real_value_inside(agents, scene, vendor, request, kind):
+    for name, value in LOGINS[kind].items():
+        scene.env.update({name: value}) if name.isupper() else scene.write(name, value)
+    if "keyring" in kind:
+        request.getfixturevalue("keyring")(
+            "service copilot-cli username https://github.com:me", GITHUB
+        )
+    bodies, searches = [], []
+
+    def look_inside(body):
+        bodies.append(body)
+        if b"WORD_42" in body and not searches:
+            searches.append(search(scene, REAL, "flar-placeholder-"))
+
+    vendor.on_request = look_inside
+    done = agents.inside(kind.split()[0], PROMPT, "-network", "restricted")
+    assert "SAW WORD_42 END" in done.stdout
+    (found,) = searches
+    assert not found[REAL]
+    assert any(place.startswith("memory") for place in found["flar-placeholder-"])
+    assert REAL.encode() not in b"".join(bodies) + bytes_below(scene.state)
+    assert vendor.spent == ([FIRST] if "subscription" in kind else [])
+    assert not re.search("flar: (?!blocked)|--login", done.stderr)
+
+
+def test_claude_reaches_a_remote_server_whose_token_has_expired(agents, scene, vendor):
+    url = "https://mcp.example.com/mcp"
+    scene.env["ANTHROPIC_API_KEY"] = KEY
+    server = {"type": "http", "url": url, "headers": {}}
+    scene.write(".claude.json", {"mcpServers": {"mine": server}})
+
+    digest = hashlib.sha256(json.dumps(server, separators=(",", ":")).encode()).hexdigest()[:16]
+    entry = {"serverName": "mine", "serverUrl": url, "accessToken": f"{REAL}-old", "refreshToken": FIRST, "expiresAt": 1000, "clientId": "c"}  # fmt: skip
+    login = scene.write(".claude/.credentials.json", {"mcpOAuth": {f"mine|{digest}": entry}})
+    assert "Connected" in scene.flar("-m", "claude", "--", "mcp", "list").stdout
+    assert vendor.current in login.read_text()
+    assert "Connected" in scene.run("claude", "mcp", "list").stdout
+    assert vendor.spent == [FIRST]

@@ -1,0 +1,260 @@
+"""The rules for placeholders: who gets the real value, and what an answer may hold."""
+
+import base64
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.parsers import PROFILES
+
+from flar.domain import exposure, homefiles, masking, swapping
+from flar.domain.credentials import (
+    Credential,
+    Shape,
+    claims_of,
+    destination,
+    parse_secret,
+    placeholder,
+)
+from flar.domain.masking import ENVIRONMENT, Source
+from flar.domain.registries import Registries
+from flar.domain.scrubbing import FrameScrubber, Scrubber, spellings
+from flar.domain.swapping import Request, SwapRefusedError
+from flar.domain.vault import Vault
+
+REAL = "sk-real/value+0123456789"
+TARGET = destination("https://api.test/base/", ("/chat*", "GET /models", "!*/keys"))
+CREDENTIAL = Credential.of("the key", REAL, b"key", (TARGET,))
+HELD = CREDENTIAL.placeholder
+
+
+def request(header="Authorization", value=f"Bearer {HELD}", **changes):
+    headers = [(header.encode(), value.encode())]
+    return Request("api.test", 443, True, "POST", "/base/chat", headers)._replace(**changes)
+
+
+def vault():
+    made = Vault()
+    made.add([CREDENTIAL])
+    return made
+
+
+@pytest.mark.parametrize(
+    ("asked", "is_swapped"),
+    [
+        (request(), True),
+        (request("X-API-Key", HELD), True),
+        (request(value=f'Token token="{HELD}"'), True),
+        (request("User-Agent", HELD), False),
+        (request(value=f"Bearer {HELD}x"), False),
+        (request(value=f"Bearer theirs {HELD}"), False),
+        (request(name="api.test.evil"), False),
+        (request(name="x.api.test"), False),
+        (request(port=8443), False),
+        (request(is_tls=False), False),
+    ],
+)
+def test_only_a_credential_header_to_its_own_host_is_swapped(asked, is_swapped):
+    ((_, value),) = swapping.swapped(vault(), asked).headers
+    assert value == asked.headers[0][1].replace(
+        HELD.encode(), (REAL if is_swapped else HELD).encode()
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "is_allowed"),
+    [
+        ("POST /base/chat/completions?x=/../", True),
+        ("HEAD /base/models", True),
+        ("POST /base/models", False),
+        ("POST /chat", False),
+        ("POST /base/chat/keys", False),
+        ("POST /base/chat/%4Beys", False),
+        ("POST /base/chat/../mint", False),
+        ("POST /base/chat/%252e%252e/mint", False),
+        ("POST /base/chat/..;/mint", False),
+        ("POST /base/chat\\..\\mint", False),
+        ("GET /base/models?_method=DELETE", False),
+        ("TRACE /base/chat", False),
+    ],
+)
+def test_paths(line, is_allowed):
+    assert swapping.allows(TARGET, *line.split()) == is_allowed
+
+
+def test_a_header_that_overrides_the_checked_request_is_dropped():
+    asked = request()
+    asked.headers.extend([(b"X_HTTP_Method_Override", b"PUT"), (b"X-Forwarded-Host", b"evil")])
+    assert len(swapping.swapped(vault(), asked).headers) == 1
+
+
+def basic(text):
+    return f"Basic {base64.b64encode(text.encode()).decode()}"
+
+
+@pytest.mark.parametrize(
+    ("asked", "is_allowed"),
+    [
+        (request(), True),
+        (request(value="Bearer public"), True),
+        (request(value="Bearer handed-in-by-the-user"), True),
+        (request(value=basic(f"x-access-token:{HELD}")), True),
+        (request(value="Bearer sk-someone-elses-key"), False),
+        (request("X_Api_Key", "sk-someone-elses-key"), False),
+        (request(value=basic(f"ghp_someone-elses-long-token:{HELD}")), False),
+        (request(target="/base/chat?key=someone-elses-key"), False),
+    ],
+)
+def test_a_restricted_network_takes_only_the_runs_own_keys(asked, is_allowed):
+    try:
+        assert swapping.own_account_only(vault(), asked, ["handed-in-by-the-user"]) == asked.headers
+    except SwapRefusedError:
+        assert not is_allowed
+    else:
+        assert is_allowed
+
+
+PIECES = st.lists(
+    st.sampled_from([REAL.encode(), b"sk-r", b"s", b"\n", b"text", REAL[:-1].encode()])
+)
+
+
+@given(PIECES, st.integers(1, 40))
+def test_a_stream_is_scrubbed_however_it_is_cut(pieces, size):
+    data, scrubber = b"".join(pieces), Scrubber([REAL.encode()])
+    out = b"".join(scrubber.feed(data[at : at + size]) for at in range(0, len(data), size))
+    if data.endswith(b"\n"):
+        assert scrubber.end() == b""
+    assert out + scrubber.end() == data.replace(REAL.encode(), b"*" * len(REAL))
+
+
+def test_what_is_held_back_does_not_confirm_a_guess():
+    right, wrong = (
+        Scrubber([REAL.encode()]).feed(b"x " + guess) for guess in (b"sk-rea", b"sk-rzz")
+    )
+    assert right == wrong == b"x "
+
+
+@pytest.mark.parametrize("user", ["a", "ab", "abc"])
+def test_basic_credentials_are_found_whatever_the_user(user):
+    assert b"*" * 24 in Scrubber(spellings(REAL, True)).whole(basic(f"{user}:{REAL}").encode())
+
+
+def frame(first, payload):
+    size = bytes([len(payload)]) if len(payload) < 126 else b"\x7e" + len(payload).to_bytes(2)
+    return bytes([first]) + size + payload
+
+
+@given(PIECES, st.integers(0, 200), st.integers(1, 40))
+def test_websocket_messages_stay_whole(pieces, split, size):
+    text = b"".join(pieces)
+    data = (
+        frame(1, text[:split]) + frame(0x89, b"ping") + frame(0x80, text[split:]) + frame(0x82, b"")
+    )
+    frames = FrameScrubber(Scrubber([REAL.encode()]))
+    out = b"".join(frames.feed(data[at : at + size]) for at in range(0, len(data), size))
+    firsts, payload = [], b""
+    while out:
+        start, length = (4, int.from_bytes(out[2:4])) if out[1] == 126 else (2, out[1])
+        firsts += [out[0]] if out[0] else []
+        payload += out[start : start + length] if out[0] != 0x89 else b""
+        out = out[start + length :]
+    assert firsts == [1, 0x89, 0x80, 0x82]
+    assert payload == text.replace(REAL.encode(), b"*" * len(REAL))
+
+
+def test_a_compressed_frame_ends_the_connection():
+    with pytest.raises(ValueError, match="not valid"):
+        FrameScrubber(Scrubber([])).feed(frame(0xC1, b"x"))
+
+
+def test_a_placeholder_has_the_shape_and_only_the_named_claims():
+    claims = base64.urlsafe_b64encode(json.dumps({"exp": 1, "key": "private"}).encode()).decode()
+    assert claims_of(placeholder(f"e30.{claims}.sig", Shape(claims=("exp",)), b"k")) == {"exp": 1}
+    assert placeholder("gho_abc", Shape("gh[a-z]_"), b"k").startswith("gho_flar-placeholder-")
+    assert placeholder("x", Shape(), b"one") != placeholder("x", Shape(), b"other")
+
+
+@pytest.mark.parametrize(
+    ("text", "targets"),
+    [
+        ("A@API.Example.com", [("api.example.com", 443, True)]),
+        ("A@*.example.com:8443", [("*.example.com", 8443, True)]),
+        ("A@http://10.0.0.1", [("10.0.0.1", 80, False)]),
+        ("A@[::1]:80", [("::1", 80, True), ("::1", 80, False)]),
+    ],
+)
+def test_a_secrets_host(text, targets):
+    assert [each[:3] for each in parse_secret(text)[1]] == targets
+
+
+@pytest.mark.parametrize("text", ["A", "A@", "@a.test", "A=b@a.test", "A@a.test/path", "A@a.test:0", "A@*", "A@u@a.test"])  # fmt: skip
+def test_a_wrong_secret(text):
+    with pytest.raises(ValueError, match="NAME@HOST"):
+        parse_secret(text)
+
+
+@pytest.mark.parametrize(
+    ("agent", "environ", "file", "document", "hosts"),
+    [
+        ("claude", {"ANTHROPIC_API_KEY": REAL, "ANTHROPIC_BASE_URL": "https://gw.test"}, "", {}, {"gw.test"}),
+        ("claude", {"ANTHROPIC_CUSTOM_HEADERS": f"X-Team: a\nX-Gateway-Token: {REAL}"}, "", {}, {"api.anthropic.com"}),
+        ("codex", {"OPENAI_API_KEY": REAL}, "config.toml", {"model_providers": {"a.b": {"env_key": "OPENAI_API_KEY", "base_url": "https://own.test"}}}, {"own.test"}),
+        ("codex", {"T": REAL}, "config.toml", {"mcp_servers": {"a": {"url": "https://mcp.test", "bearer_token_env_var": "T"}}}, {"mcp.test"}),
+        ("codex", {}, "auth.json", {"tokens": {"id_token": REAL}}, set()),
+        ("copilot", {"GH_TOKEN": REAL, "GH_HOST": "x.ghe.com"}, "", {}, {"api.x.ghe.com", "copilot-api.x.ghe.com"}),
+        ("qwen", {"K": REAL}, "settings.json", {"mcpServers": {"a": {"httpUrl": "https://mcp.test", "headers": {"Authorization": "Bearer $K"}}}}, {"mcp.test"}),
+        ("opencode", {}, "auth.json", {"groq": {"key": REAL}}, {"api.groq.com"}),
+        ("opencode", {}, "auth.json", {"unknown": {"key": REAL, "refresh": REAL}}, set()),
+    ],
+)  # fmt: skip
+def test_each_profile_finds_a_secret_and_its_hosts(agent, environ, file, document, hosts):
+    sources = [Source(ENVIRONMENT, environ, environment="*"), Source(file, document)]
+    masked = masking.mask(PROFILES[agent], sources, "guarded", "isolated", b"key")
+    assert REAL not in json.dumps([masked.applied(each.label, each.document) for each in sources])
+    found = {target.host for each in masked.credentials for target in each.destinations}
+    assert {host for host in found if "githubcopilot" not in host} == hosts
+
+
+def test_a_file_of_variables_as_people_write_it():
+    raw = (
+        b"\xef\xbb\xbfA=1\r\n\r\n# B=2\nexport C = \"x # y\" # z\nD='a\nE=b'\nF=two words # z\nG=\n"
+    )
+    values = {name: value for name, (value, _) in homefiles.assignments(raw).items()}
+    assert values == {"A": "1", "C": "x # y", "D": "a\nE=b", "F": "two words", "G": ""}
+
+
+@pytest.mark.parametrize(
+    ("node", "is_named"),
+    [
+        ({"env": {"API_KEY": "abcdef"}}, True),
+        ({"env": {"DATABASE_URL": "postgres://me:pw@db/x"}}, True),
+        ({"args": ["--token", "abcdef"]}, True),
+        ({"url": "https://mcp.test/?api_key=abcdef"}, True),
+        ({"env": {"API_KEY": "${API_KEY}", "MAX_TOKENS": "32000", "KEY": HELD}}, False),
+        ({"env_key": "OPENAI_API_KEY", "theme": "dark"}, False),
+    ],
+)
+def test_what_looks_like_a_secret(node, is_named):
+    assert bool(list(exposure.secrets_in(node))) == is_named
+
+
+def test_cargo_gets_its_mirrors_and_no_token_for_publishing():
+    registries = Registries({}, {}, b"key", str)
+    config = {
+        "registries": {"my-own": {"index": "sparse+https://cargo.test/index/"}},
+        "source": {"crates-io": {"replace-with": "my-own"}, "vendored": {"directory": "/x"}},
+        "build": {"rustc-wrapper": "x"},
+    }
+    tokens = {"registry": {"token": REAL}, "registries": {"my-own": {"token": f"Bearer {REAL}"}}}
+    inside = registries.cargo(config, tokens)
+    (credential,) = registries.credentials.values()
+    assert inside["registries"]["my-own"]["token"] == f"Bearer {credential.placeholder}"
+    assert (inside["source"], "build" in inside) == (
+        {"crates-io": {"replace-with": "my-own"}},
+        False,
+    )
+    assert REAL not in json.dumps(inside)
+    allowed = [swapping.allows(credential.destinations[0], *line.split()) for line in ("GET /index/config.json", "GET /api/v1/crates/a/1.0.0/download", "PUT /api/v1/crates/new", "GET /admin")]  # fmt: skip
+    assert allowed == [True, True, False, False]
