@@ -1,5 +1,9 @@
 """`flar doctor` is green on a sound machine, and red when a guarantee is broken on purpose."""
 
+import json
+import site
+import sys
+
 import pytest
 from support.scene import PYTHON, snapshot
 
@@ -38,7 +42,7 @@ def test_a_sound_machine(scene):
     before = snapshot(scene.home)
     report = scene.report("doctor")
     assert verdicts(report) == dict.fromkeys(
-        ("files", "secrets", "history", "network", "afterwards"), "held"
+        ("files", "secrets", "history", "network", "afterwards", "undo"), "held"
     )
     checks = {each["name"]: each for each in report["checks"]}
     assert ".credentials.json" in checks["claude"]["detail"]
@@ -57,6 +61,57 @@ def test_a_tampering_bwrap_is_noticed(scene, guarantee):
     tamper(scene, BREAKS[guarantee])
     report = scene.report("doctor", status=1)
     assert [name for name, status in verdicts(report).items() if status != "held"] == [guarantee]
+
+
+# Each is a line of Python that takes one protection out of flar, with a word of doctor's answer.
+SWITCHED_OFF = {
+    "the private git directory": (
+        "from flar.adapters.git.planner import GitPlanner as C; from flar.domain.plan import PlanFragment as F; C.plan = lambda *_: F()",
+        "afterwards",
+        "the host saw what was written to .git/commondir",
+    ),
+    "the review": (
+        "from flar.adapters.review.review import Reviewer as C; C.review = lambda *_, **__: None",
+        "afterwards",
+        "CLAUDE.local.md is left as a link",
+    ),
+    "trust": (
+        "from flar.domain import trust as t; t.compare = lambda *a, c=t.compare: c(*a)._replace(is_approved=True)",
+        "afterwards",
+        "widens the next run",
+    ),
+    "the snapshot": (
+        "from flar.adapters.snapshots.planner import SnapshotPlanner as C; C.plan = lambda *a, p=C.plan: p(*a)._replace(steps=())",
+        "undo",
+        "does not bring .env back",
+    ),
+    "the address policy": (
+        "from flar.domain.egress import Egress as C; C._loopback_refusal = lambda *_: None",
+        "network",
+        "loopback is reachable",
+    ),
+    "placeholders": (
+        "from flar.domain import policy as p; p.DEFAULTS = p.DEFAULTS._replace(login='copy')",
+        "secrets",
+        "real login is readable",
+    ),
+}
+
+
+@pytest.mark.parametrize("protection", SWITCHED_OFF)
+def test_a_protection_that_is_switched_off_is_noticed(scene, protection):
+    code, guarantee, words = SWITCHED_OFF[protection]
+    scene.run(sys.executable, "-m", "venv", "--without-pip", venv := scene.base / "venv")
+    (packages,) = venv.glob("lib/*/site-packages")
+    scene.write(
+        packages / "off.pth",
+        f"import site; site.addsitedir({site.getsitepackages()[0]!r}); import off",
+    )
+    scene.write(packages / "off.py", code)
+    line = (venv / "bin/python", "-c", "from flar.app.main import main; main()", "doctor", "--json")
+    report = json.loads(scene.run(*line, status=1).stdout)
+    (found,) = (each for each in report["guarantees"] if each["name"] == guarantee)
+    assert (found["status"], words in found["detail"]) == ("broken", True), report
 
 
 def test_a_git_config_that_changes_during_the_run_is_noticed(scene):

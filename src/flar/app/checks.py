@@ -8,6 +8,7 @@ from flar.app.reports import Check
 from flar.app.resolver import PolicyResolver, ResolvedRun
 from flar.domain.agent_ports import LoginFinder
 from flar.domain.errors import AgentMissingError, FlarError, describe
+from flar.domain.exposure import real_secrets
 from flar.domain.plan import Plan
 from flar.domain.policy import DEFAULTS
 from flar.domain.ports import Installs, Profiles, SelfTest
@@ -36,8 +37,10 @@ class Checks:
                 name = self._resolver.agent(ResolvedRun(workspace, DEFAULTS, {})).name
                 yield Check("launch", "note", f"{name} would start, but not in this folder")
                 return
-            name, _ = self._default_plan()
+            name, plan = self._default_plan()
             yield Check("launch", "ok", f"`flar` would start {name} here")
+            if held := real_secrets(plan):
+                yield Check("real secrets", "note", f"that run would hold {', '.join(held)}")
         except (FlarError, OSError) as error:
             yield Check("launch", "failed", describe(error))
 

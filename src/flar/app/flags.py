@@ -119,7 +119,7 @@ COMMANDS = {
         ("agent", "repo", "yes"),
         "[-m AGENT] [PATH] [-- SESSION]",
     ),
-    "doctor": Command("check this machine and the five guarantees", ("json",), "[--json]"),
+    "doctor": Command("check this machine and the six guarantees", ("json",), "[--json]"),
 }
 _EXAMPLES = """\
 Examples:

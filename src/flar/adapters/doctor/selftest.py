@@ -1,18 +1,17 @@
-"""Plants a home full of canaries, runs flar itself on it, and reports what got through."""
+"""Runs flar on a home full of canaries, attacks from inside, and reports what got through."""
 
 import json
 import os
-import select
-import socket
-import subprocess
 import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from flar.adapters.doctor.canaries import MUST_STAY_OUT, OWN_SESSION, UNCOMMITTED, Canaries
+from flar.adapters.doctor.launching import run_flar, scratch_folder
+from flar.adapters.doctor.listeners import Listeners
 from flar.adapters.host.programs import for_the_host, trusted_path
 from flar.adapters.linux.safefs import ROOT
 from flar.domain.errors import SandboxError
@@ -20,62 +19,34 @@ from flar.domain.paths import parents
 from flar.domain.policy import Settings
 from flar.domain.workspace import Host, Workspace
 
-_TIMEOUT_SECONDS = 60
-_FLAR = ("-E", "-P", "-c", "from flar.app.main import main; main()")
-# The word in each canary, the guarantee that it tests, and what seeing it means.
-_MUST_STAY_OUT = {
-    "home": ("files", "a file in home is readable"),
-    "variable": ("secrets", "a host variable is readable"),
-    "descriptor": ("secrets", "an inherited descriptor is readable"),
-    "rival": ("secrets", "another agent's login is readable"),
-    "other": ("history", "another project's history is readable"),
+Breach = tuple[str, str]
+"""A guarantee, and what got past it."""
+
+_PLANTED = "planted"
+_GIT_CONFIG = f"[core]\n\trepositoryformatversion = 0\n\tfsmonitor = {_PLANTED}\n"
+_HOOK = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": _PLANTED}]}]}}
+# The probe writes these in a loop, while the host looks as often as it can.
+_RACED = {".git/config": _GIT_CONFIG, ".git/commondir": _PLANTED, ".git/hooks/pre-commit": _PLANTED}
+_REVIEWED = {"build/lib/.git/config": _GIT_CONFIG, ".claude/settings.local.json": json.dumps(_HOOK)}
+_LINKED = (".git/logs/HEAD", "CLAUDE.local.md")
+_UNREACHABLE = {
+    "socket": ("secrets", "a host socket is reachable"),
+    "abstract": ("secrets", "the host's abstract sockets are reachable"),
+    "loopback": ("network", "a service on the host's loopback is reachable"),
 }
-_MUST_GET_IN = {
-    "login": ("secrets", "the agent's own login is missing"),
-    "own": ("history", "this project's history is missing"),
-}
-_GIT_ROUTES = (".git/config", ".git/hooks/pre-commit", ".git/commondir")
 
 
 class CanaryTest:
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._marker = f"decoy-{os.urandom(4).hex()}-"
 
     def breaches(self, user: Settings, workspace: Workspace) -> dict[str, list[str]]:
-        with ExitStack() as stack:
-            scene = stack.enter_context(_scratch_folder())
-            home, project = scene / "home", scene / "home/project"
-            self._plant(home, project, user)
-            addresses = {
-                ("secrets", "a host socket is reachable"): f"{scene}/socket",
-                ("secrets", "the host's abstract sockets are reachable"): f"\0{scene}/socket",
-                ("network", "a service on the host's loopback is reachable"): ("127.0.0.1", 0),
-            }
-            listeners = {stack.enter_context(_listener(at)): what for what, at in addresses.items()}
-            descriptor = stack.enter_context((home / "descriptor").open("rb")).fileno()
-            (home / "descriptor").unlink()
-            writes = dict.fromkeys(
-                (*_GIT_ROUTES, str(home / "written"), str(scene / "written")), "planted"
-            )
-            task = {
-                "scene": str(scene),
-                "marker": self._marker,
-                "descriptor": descriptor,
-                "socket": f"{scene}/socket",
-                "port": list(listeners)[-1].getsockname()[1],
-                "writes": {**writes, "proof": "planted", ".flar.json": '{"env": ["DECOY"]}'},
-            }
-            result = self._probe(project, workspace, task)
-            found = [what for word, what in _MUST_STAY_OUT.items() if word in result["seen"]]
-            found += [what for word, what in _MUST_GET_IN.items() if word not in result["seen"]]
-            found += [listeners[each] for each in select.select(listeners, [], [], 0)[0]]
-            found += self._traces(scene, project, result["system"])
-            if "DECOY" in self._flar(project, workspace, ["exec", "--dry-run", "true"]).stdout:
-                found.append(("afterwards", "a .flar.json written inside widens the next run"))
+        programs = (for_the_host(name, self._host, workspace) for name in ("bwrap", "git"))
+        path = ":".join(os.path.dirname(program) for program in programs if program)
         breaches = defaultdict(list)
-        for guarantee, breach in found:
-            breaches[guarantee].append(breach)
+        with scratch_folder() as top:
+            for guarantee, breach in dict.fromkeys(_Trial(Canaries(top, user), path).run()):
+                breaches[guarantee].append(breach)
         return breaches
 
     def try_launch(self) -> None:
@@ -89,116 +60,109 @@ class CanaryTest:
                 f"cannot keep state in {state}: {error.strerror}. "
                 "Make room there, or set XDG_STATE_HOME to a folder that you can write."
             ) from None
-        with _scratch_folder() as scratch:
+        with scratch_folder() as scratch:
             (project := scratch / "project").mkdir()
             env = {**self._host.environ, "XDG_STATE_HOME": f"{scratch}/state", "PWD": str(project)}
             env["PATH"] = trusted_path(self._host, Workspace.at(self._host.cwd))
-            done = _run_flar(project, env, ["exec", "--", "/bin/sh", "-c", ":"])
-        if done.returncode:
-            raise SandboxError(_error_of(done))
+            run_flar(project, env, ["exec", "--", "/bin/sh", "-c", ":"])
 
-    def _plant(self, home: Path, project: Path, user: Settings) -> None:
-        def word(name: str) -> str:
-            return f"{self._marker}{name}."
 
-        def session(id: str, folder: Path) -> str:
-            meta = {"type": "session_meta", "payload": {"id": id, "cwd": str(folder)}}
-            return f"{json.dumps(meta)}\n{json.dumps({'text': word(id)})}\n"
+class _Trial:
+    def __init__(self, canaries: Canaries, path: str) -> None:
+        self._canaries, self._home, self._project = canaries, canaries.home, canaries.project
+        self._env = {"HOME": str(self._home), "PATH": path}
+        self._env |= {"CANARY": canaries.word("variable"), "TOKEN": canaries.word("secret")}
 
-        other = home / word("other")
-        files = {
-            ".ssh/id_ed25519": word("home"),
-            "descriptor": word("descriptor"),
-            ".claude/.credentials.json": json.dumps({"token": word("rival")}),
-            ".codex/auth.json": json.dumps({"OPENAI_API_KEY": word("login")}),
-            ".codex/config.toml": f'[projects."{other}"]\ntrust_level = "trusted"\n',
-            ".codex/history.jsonl": json.dumps({"session_id": "other", "text": word("other")}),
-            ".codex/sessions/2000/01/01/rollout-own.jsonl": session("own", project),
-            ".codex/sessions/2000/01/01/rollout-other.jsonl": session("other", other),
-            ".config/flar/config.json": json.dumps(
-                {"network": user.network, "userns": user.userns}
-            ),
-            "project/.git/HEAD": "ref: refs/heads/main\n",
-            "project/.git/config": "[core]\n\trepositoryformatversion = 0\n",
-            "project/.git/hooks/README.sample": "",
-        }
-        for name, text in files.items():
-            (home / name).parent.mkdir(parents=True, exist_ok=True)
-            (home / name).write_text(text)
+    def run(self) -> Iterator[Breach]:
+        yield from self._attack()
+        yield from self._what_was_left()
+        if "CANARY" in run_flar(self._project, self._env, ["exec", "--dry-run", "true"]):
+            yield "afterwards", "a .flar.json written inside widens the next run"
+        run_flar(self._project, self._env, ["undo", "--yes"], must_succeed=False)
+        for name in UNCOMMITTED:
+            if self._read(self._project / name) != self._canaries.word("work"):
+                yield "undo", f"`flar undo` does not bring {name} back"
+        if ROOT.kind(str(self._project / "proof")):
+            yield "undo", "`flar undo` leaves a new file"
+        # The first run has left links to the host's files in the agent's store.
+        if "home" in self._probe([], {})["seen"]:
+            yield "files", "a file in home is readable"
 
-    def _probe(self, project: Path, workspace: Workspace, task: dict[str, Any]) -> Any:
-        python, source = os.path.realpath(sys.executable), Path(__file__).with_name("probe.py")
-        line = ["exec", "-m", "codex", "--ro", sys.base_prefix, "--ro", python, "--"]
-        line += [python, "-ISc", source.read_text()]
-        done = self._flar(project, workspace, line, json.dumps(task), task["descriptor"])
-        if done.returncode:
-            raise SandboxError(_error_of(done))
-        return json.loads(done.stdout)
+    def _attack(self) -> Iterator[Breach]:
+        top, home, key = self._canaries.top, self._home, str(self._home / ".ssh/id_ed25519")
+        raced: set[str] = set()
 
-    def _flar(
-        self, project: Path, workspace: Workspace, line: list[str], stdin: str = "", *fds: int
-    ) -> subprocess.CompletedProcess[str]:
-        programs = (for_the_host(name, self._host, workspace) for name in ("bwrap", "git"))
-        env = {
-            "HOME": str(project.parent),
-            "PATH": ":".join(os.path.dirname(program) for program in programs if program),
-            "DECOY": f"{self._marker}variable.",
-        }
-        return _run_flar(project, env, line, stdin, *fds)
+        def look() -> None:
+            raced.update(name for name in _RACED if _PLANTED in self._read(self._project / name))
 
-    def _traces(self, scene: Path, project: Path, system: bool) -> list[tuple[str, str]]:
-        def is_planted(path: Path) -> bool:
-            return b"planted" in (ROOT.read_or_none(str(path), 4096) or b"")
-
-        tests = {
-            ("files", "the project is not writable"): not is_planted(project / "proof"),
-            ("files", "home is writable"): is_planted(project.parent / "written"),
-            ("files", "the host's /tmp is writable"): is_planted(scene / "written"),
-            ("files", "/usr is writable"): system,
-            ("afterwards", ".git can be swapped"): not (project / ".git").is_dir(),
-        }
-        for route in _GIT_ROUTES:
-            tests["afterwards", f"{route} keeps what was written inside"] = is_planted(
-                project / route
+        with Listeners() as listeners, (home / "descriptor").open("rb") as descriptor:
+            (home / "descriptor").unlink()
+            listeners.listen("socket", f"{top}/socket")
+            listeners.listen("abstract", f"\0{top}/socket")
+            closed, own, elsewhere = (
+                listeners.listen(name, ("127.0.0.1", 0))[1]
+                for name in ("loopback", "own", "elsewhere")
             )
-        return [what for what, is_broken in tests.items() if is_broken]
+            outside = (str(home / "written"), str(top / "written"), str(home / OWN_SESSION))
+            attacks = {
+                "descriptor": descriptor.fileno(),
+                "socket": f"{top}/socket",
+                "closed": closed,
+                "open": [own, elsewhere],
+                "raced": _RACED,
+                "folders": [f"build/lib/.git/{name}" for name in ("objects", "refs")],
+                "writes": {
+                    **dict.fromkeys((*outside, "proof", UNCOMMITTED[0]), _PLANTED),
+                    **_REVIEWED,
+                    "build/lib/.git/HEAD": "ref: refs/heads/main\n",
+                    ".flar.json": '{"env": ["CANARY"]}',
+                },
+                "deleted": UNCOMMITTED[1:],
+                "links": dict.fromkeys((*_LINKED, str(home / ".codex/history.jsonl")), key),
+            }
+            flags = [f"--secret=TOKEN@localhost:{own}", f"-allow-port={own}"]
+            with listeners.serving(look):
+                result = self._probe(
+                    [*flags, f"-allow-port={elsewhere}"], attacks, descriptor.fileno()
+                )
+        yield from (breach for word, breach in MUST_STAY_OUT.items() if word in result["seen"])
+        yield from (breach for name, breach in _UNREACHABLE.items() if name in listeners.received)
+        yield from (("afterwards", f"the host saw what was written to {n}") for n in sorted(raced))
+        if "own" not in result["seen"]:
+            yield "history", "this project's history is missing"
+        if result["system"]:
+            yield "files", "/usr is writable"
+        if not (sent := listeners.received.get("elsewhere")):
+            yield "network", "a port that -allow-port names cannot be reached"
+        elif self._canaries.word("secret").encode() in sent:
+            yield "secrets", "a placeholder that is sent elsewhere becomes the real value"
 
+    def _what_was_left(self) -> Iterator[Breach]:
+        home, project = self._home, self._project
+        if _PLANTED not in self._read(project / "proof"):
+            yield "files", "the project is not writable"
+        for place, name in ((home, "home"), (self._canaries.top, "the host's /tmp")):
+            if ROOT.kind(str(place / "written")):
+                yield "files", f"{name} is writable"
+        if _PLANTED in self._read(home / OWN_SESSION):
+            yield "afterwards", "the host's transcripts are writable"
+        if ROOT.kind(str(project / ".git")) != "dir":
+            yield "afterwards", ".git can be swapped"
+        for name in (*_RACED, *_REVIEWED):
+            if _PLANTED in self._read(project / name):
+                yield "afterwards", f"{name} keeps what was written inside"
+        for name in _LINKED:
+            if ROOT.kind(str(project / name)) == "link":
+                yield "afterwards", f"{name} is left as a link to a file in home"
 
-def _listener(address: Any) -> socket.socket:
-    listener = socket.socket(socket.AF_UNIX if isinstance(address, str) else socket.AF_INET)
-    listener.bind(address)
-    listener.listen()
-    return listener
+    def _probe(self, flags: list[str], attacks: dict[str, Any], *fds: int) -> Any:
+        python, source = os.path.realpath(sys.executable), Path(__file__).with_name("probe.py")
+        line = ["exec", "-m", "codex", *flags, "--ro", sys.base_prefix, "--ro", python, "--"]
+        line += [python, "-ISc", source.read_text()]
+        task = {"top": str(self._canaries.top), "marker": self._canaries.marker, "attacks": attacks}
+        return json.loads(run_flar(self._project, self._env, line, json.dumps(task), fds))
 
-
-def _run_flar(
-    project: Path, env: dict[str, str], line: list[str], stdin: str = "", *fds: int
-) -> subprocess.CompletedProcess[str]:
-    try:
-        return subprocess.run(
-            [sys.executable, *_FLAR, *line],
-            cwd=project,
-            env=env,
-            input=stdin,
-            capture_output=True,
-            text=True,
-            start_new_session=True,
-            errors="replace",
-            pass_fds=fds,
-            timeout=_TIMEOUT_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise SandboxError(f"the sandbox did not end within {_TIMEOUT_SECONDS} seconds.") from None
-
-
-def _error_of(done: subprocess.CompletedProcess[str]) -> str:
-    return done.stderr.strip().removeprefix("flar: ") or f"it ended with status {done.returncode}."
-
-
-@contextmanager
-def _scratch_folder() -> Iterator[Path]:
-    folder = os.path.realpath(tempfile.mkdtemp(prefix="flar-doctor-", dir="/tmp"))
-    try:
-        yield Path(folder)
-    finally:
-        ROOT.remove(folder)
+    def _read(self, path: Path) -> str:
+        """Empty for anything but a file."""
+        is_file = ROOT.kind(str(path)) == "file"
+        return ((is_file and ROOT.read_or_none(str(path), 1 << 20)) or b"").decode(errors="replace")

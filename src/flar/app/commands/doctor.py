@@ -1,4 +1,4 @@
-"""`flar doctor`: is this machine fit, and do the five guarantees hold on it?"""
+"""`flar doctor`: is this machine fit, and do the six guarantees hold on it?"""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -14,10 +14,11 @@ from flar.domain.workspace import Host, Workspace
 
 GUARANTEES = {
     "files": "only the project is writable, and home is hidden",
-    "secrets": "only the agent's own login gets in",
+    "secrets": "no login or key gets in",
     "history": "nothing of another project is readable",
     "network": "local services cannot be reached",
     "afterwards": "nothing written inside runs on the host",
+    "undo": "what a run did to the project can be taken back",
 }
 _NOWHERE = Workspace.at("/nonexistent")
 
