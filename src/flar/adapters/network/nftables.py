@@ -38,19 +38,20 @@ def load(channel: socket.socket, listeners: Iterable[socket.socket]) -> None:
     """All or nothing. Connections to other hosts go to the listener of their family."""
     tcp = _meta(_PROTOCOL, socket.IPPROTO_TCP)
     accept = _expression("immediate", attribute(1, 0), nested(2, nested(2, attribute(1, _ACCEPT))))
+    # The flags are the cheapest test, so they come first in each rule.
     # Only the answer to a SYN on a closed port is a reset with the sequence number 0.
     no_sequence = _payload(_TRANSPORT_HEADER, 4, 4) + _compare(bytes(4))
     rules = [
         _flags(_SYN | _RST, 0) + accept,
-        tcp + _flags(0xFF, _RST | _ACK) + no_sequence + _add_source_port(_REFUSED),
+        _flags(0xFF, _RST | _ACK) + tcp + no_sequence + _add_source_port(_REFUSED),
     ]
     for family, (source, _, loopback) in _HEADERS.items():
         is_own = _payload(_NETWORK_HEADER, source, len(loopback)) + _compare(loopback)
         is_answer = _flags(_SYN | _ACK, _SYN | _ACK)
         rules.append(
-            tcp + is_answer + _meta(_FAMILY, family) + is_own + _add_source_port(_ANSWERED)
+            is_answer + tcp + _meta(_FAMILY, family) + is_own + _add_source_port(_ANSWERED)
         )
-    rules += [tcp + _flags(_SYN | _ACK, _SYN) + _redirect(listener) for listener in listeners]
+    rules += [_flags(_SYN | _ACK, _SYN) + tcp + _redirect(listener) for listener in listeners]
 
     hook = nested(4, attribute(1, _PREROUTING), attribute(2, 0))
     batch = [_new(_NEW_TABLE), _new(_NEW_CHAIN, attribute(3, _CHAIN), hook, attribute(7, "filter"))]
