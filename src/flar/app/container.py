@@ -354,6 +354,7 @@ class Container:
 
     def _doctor(self) -> Command:
         from flar.adapters.doctor.selftest import CanaryTest
+        from flar.adapters.network.probe import kernel_lacks
         from flar.app.checks import Checks
         from flar.app.commands.doctor import Doctor
 
@@ -373,6 +374,7 @@ class Container:
             self.profiles(),
             self.sandboxes,
             self_test,
+            kernel_lacks,
             checks,
         )
 

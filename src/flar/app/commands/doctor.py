@@ -32,11 +32,12 @@ class Doctor:
         profiles: Profiles,
         sandboxes: Callable[[], Sandboxes],
         self_test: SelfTest,
+        kernel_lacks: Callable[[str], str],
         checks: Checks,
     ) -> None:
         self._host, self._workspaces, self._configs = host, workspaces, configs
         self._profiles, self._sandboxes = profiles, sandboxes
-        self._self_test, self._checks = self_test, checks
+        self._self_test, self._kernel_lacks, self._checks = self_test, kernel_lacks, checks
 
     def __call__(self, request: Request) -> int:
         here = self._workspaces.open(None)
@@ -45,9 +46,11 @@ class Doctor:
         user, config = self._config(workspace)
         checks, breaches = [], None
         try:
-            checks.append(Check("bubblewrap", "ok", self._sandboxes().check(workspace)))
+            checks.append(Check("bubblewrap", "ok", bwrap := self._sandboxes().check(workspace)))
             breaches = self._self_test.breaches(user, workspace)
             checks.append(Check("user namespaces", "ok", "a sandbox starts"))
+            if missing := self._kernel_lacks(bwrap):
+                checks.append(Check("kernel", "note", missing))
         except SandboxError as error:
             checks.append(
                 Check("user namespaces" if checks else "bubblewrap", "failed", str(error))
