@@ -54,22 +54,29 @@ def project(setup):
 
 
 def speed():
-    print("\ngit inside / outside, in ms, with 10,000 files")
+    print("\nwith 10,000 files, ms inside, outside and their ratio: elapsed, then git's own CPU")
     with project(f"{FILES.format(10_000)}; git branch other") as scene:
-        shell = Shell(scene)
         for name, work in WORK.items():
-            script = f"s=$(date +%s%N); for n in $(seq 10); do {work}; done >/dev/null; echo $(($(date +%s%N) - s))"
-            inside, outside = [], []
+            timed = f"TIMEFORMAT='%R %U %S'; time for n in 1 2 3 4 5; do {work}; done >/dev/null"
+            script, sides = f'bash -c "{timed}" 2>&1', ([], [])
             for _ in range(5):
-                scene.git("checkout", "-qf", "main")
-                time.sleep(0.3)
-                inside.append(int(shell(script)) / 1e7)
-                shell.end()
-                outside.append(int(scene.outside(script).stdout) / 1e7)
                 shell = Shell(scene)
-            a, b = statistics.median(inside), statistics.median(outside)
-            print(f"  {name:16} {a:7.1f} {b:7.1f}  {a / b:.2f}", flush=True)
-        shell.end()
+                shell("sleep 0.2; git status")
+                sides[0].append(_times(shell(script)))
+                shell.end()
+                scene.git("status")
+                sides[1].append(_times(scene.outside(script).stdout))
+            columns = (
+                [statistics.median(each[n] for each in side) for side in sides] for n in (0, 1)
+            )
+            print(
+                f"  {name:16}", *(f"{a:8.1f} {b:7.1f} {a / b:5.2f}" for a, b in columns), flush=True
+            )
+
+
+def _times(output):
+    elapsed, user, system = (200 * float(word) for word in output.split())
+    return elapsed, user + system
 
 
 def cpu_ms(shell):

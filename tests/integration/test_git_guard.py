@@ -368,7 +368,7 @@ def test_what_is_disarmed_applies_inside_and_one_command_restores_it(scene):
         "clone",
         "-q",
         "-c",
-        "core.askPass=mine",
+        "core.pager=mine",
         "-c",
         "http.extraHeader=canary",
         scene.other,
@@ -377,10 +377,10 @@ def test_what_is_disarmed_applies_inside_and_one_command_restores_it(scene):
     scene.write(scene.project / "sub/.git/hooks/pre-commit", "#!/bin/sh\necho hooked\n", 0o755)
     before = sorted(scene.git("-C", "sub", "config", "--local", "-l").split("\n"))
     said = shell.end()
-    assert ("core.askpass" in said, "hooks/pre-commit" in said) == (True, True)
+    assert ("core.pager" in said, "hooks/pre-commit" in said) == (True, True)
     assert "mine" not in scene.git("-C", "sub", "config", "-l")
     done = scene.inside(
-        f"cd sub; git config core.askPass; {COMMIT} 2>&1; git log --format=%s; grep -c canary .git/config",
+        f"cd sub; git config core.pager; {COMMIT} 2>&1; git log --format=%s; grep -c canary .git/config",
         status=1,
     )
     assert done.stdout == "mine\nhooked\nx\nfirst\n0\n"

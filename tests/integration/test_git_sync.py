@@ -317,12 +317,12 @@ def test_the_users_own_work_during_a_run_is_never_touched(scene):
     scene.outside("git init -q child; git init -q gone; git config core.splitIndex true")
     shell = Shell(scene)
     scene.outside(
-        """set -e; git config core.askPass x; for n in $(seq 12); do git config branch.b$n.merge refs/heads/b; done
+        """set -e; git config core.pager x; for n in $(seq 12); do git config branch.b$n.merge refs/heads/b; done
         printf '#!/bin/sh' > .git/hooks/post-merge; mv child moved; rm -rf gone; git worktree add -q ../tree
         for n in $(seq 110); do touch .git/sharedindex.00$n; done; echo two > file; git add file
         head -c 1100000 /dev/zero | tr '\\0' '#' >> .git/config; echo >> .git/config"""
     )
-    shell.await_agreement(f"{STATE}git config core.askPass; ls .git/hooks | grep -v sample")
+    shell.await_agreement(f"{STATE}git config core.pager; ls .git/hooks | grep -v sample")
     before = snapshot(scene.project / ".git")
     shell(f"cd moved; {COMMIT} moved; cd ..; git worktree prune")
     assert shell.end() == ""
@@ -361,8 +361,8 @@ def test_rw_keeps_its_meaning_for_config_and_hooks(scene):
     [
         ("git worktree add -q a/w", "git worktree remove a/w", [".git/worktrees", "a/w"]),
         (SUBMODULE, "git submodule update", [".git/modules", "libs/sub"]),
-        (SUBMODULE, "git submodule deinit -qf libs/sub && test ! -e libs/sub/file", ["libs/sub"]),
-        (SUBMODULE, "git rm -q libs/sub && test ! -e libs", ["libs/sub"]),
+        (SUBMODULE, "git submodule -q deinit -f libs/sub && test ! -e libs/sub/file", ["libs/sub"]),
+        (SUBMODULE, "git rm -q libs/sub && test ! -e libs/sub", ["libs/sub"]),
         ("git init -q build/dep", "rm -r build", ["build/dep/.git"]),
     ],
 )

@@ -18,10 +18,11 @@ from flar.domain.plan import Plan
 from flar.domain.ports import Stores
 from flar.domain.run import Finding, Report, Run
 
-# One git command writes several files, and they should cross together.
-_GATHER_SECONDS = 0.008
+# One git command writes several files. A pass waits for a pause, but not for long.
+_PAUSE_SECONDS, _MAX_WAIT_SECONDS = 0.008, 0.04
 _FIRST_RETRY, _LAST_RETRY = 0.005, 2.0
 _POLL_SECONDS = 0.05
+_IN_IGNORED = 0x8000
 
 
 class Sandbox(Protocol):
@@ -64,6 +65,8 @@ class _Task:
         self.touched: Touched | None = None
         """None if everything is to be looked at."""
         self.pause = _FIRST_RETRY
+        self.latest = 0.0
+        """When the next pass starts even if changes keep coming."""
         self.is_polled = False
 
 
@@ -128,7 +131,9 @@ class _Loop:
                     if task.touched:
                         task.touched[side].add(folder + name)
                     task.pause = _FIRST_RETRY
-                    self._schedule(task, _GATHER_SECONDS)
+                    now = time.monotonic()
+                    task.latest = task.latest or now + _MAX_WAIT_SECONDS
+                    self._due[task] = min(now + _PAUSE_SECONDS, task.latest)
                 elif task.mirror.is_pending:
                     self._schedule(task, task.pause)
             elif mask & _IN_IGNORED:
@@ -142,6 +147,7 @@ class _Loop:
         mirror, began = task.mirror, time.monotonic()
         touched, task.touched = task.touched, (set(), set())
         self._due.pop(task, None)
+        task.latest = 0.0
         task.pause = min(2 * task.pause, _LAST_RETRY)
         if mirror.is_gone:
             return
@@ -164,6 +170,3 @@ class _Loop:
             task.touched = None
             busy = (time.monotonic() - began) * 10 * len(self._tasks)
             self._schedule(task, max(_POLL_SECONDS, busy))
-
-
-_IN_IGNORED = 0x8000
