@@ -233,6 +233,19 @@ def test_lfs(scene, forge, scheme):
     assert "lfs." not in shell.end()
 
 
+@pytest.mark.parametrize("scheme", ["ssh"])
+def test_an_lfs_server_counts_only_if_the_host_s_config_names_it(scene, forge):
+    server = f"{forge.url('https', 'elsewhere')}/info/lfs"
+    scene.outside("git lfs install; git lfs track x")
+    script = f"git config -f .lfsconfig lfs.url {server}; echo big >x; git add .; {PUSH_TOPIC}"
+    scene.inside(script, *PUSH, *OPEN, status=1)
+    assert {has_login for _, has_login in forge.requests} == {False}
+    scene.git("config", "lfs.url", server)
+    scene.inside("git push origin topic", *PUSH)
+    assert ("/elsewhere.git/info/lfs/objects/batch", True) in forge.requests
+    assert list(forge.lfs.values()) == [b"big\n"]
+
+
 def test_no_credential_gets_in(scene, forge):
     scene.git("remote", "add", "key", forge.url("ssh"))
     scene.git(
