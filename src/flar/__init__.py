@@ -1,3 +1,3 @@
 """Run coding agents in a bubblewrap sandbox that sees one project."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

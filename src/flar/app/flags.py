@@ -27,7 +27,7 @@ FLAGS = {
         ("--publish",), "let the host reach a port inside; a range, HOST:INNER, auto", "PORT", True
     ),
     "ro": Flag(("--ro",), "add a path, read-only", "PATH", True),
-    "rw": Flag(("--rw",), "add a writable path, or lift a guard", "PATH", True),
+    "rw": Flag(("--rw",), "add a writable path, or lift a protection", "PATH", True),
     "hide": Flag(("--hide",), "hide a path, or what a gitignore pattern matches", "PATH", True),
     "env": Flag(("--env",), "pass a variable", "NAME[=VALUE]", True),
     "secrets": Flag(
@@ -76,7 +76,7 @@ COMMANDS = {
         "any command; with -m, what that agent sees", _LAUNCHING, "[FLAGS] [PATH] -- CMD..."
     ),
     "gate": Command(
-        "tests and builds: no network, .git read-only",
+        "tests and builds, with no network",
         ("ro", "rw", "hide", "env", "devices", "userns", "repo", "dry_run"),
         "[FLAGS] [PATH] -- CMD...",
     ),
@@ -130,6 +130,7 @@ Examples:
   flar --ro ~/notes --hide .env
   flar exec -- npm install              any command, in the same sandbox
   flar gate -- npm test                 test the agent's work
+  flar diff --stat                      what the last run changed
 
 The agents are claude, codex, agy, copilot, reasonix, qwen, opencode and your own profiles.
 `--` ends flar's part of the line."""
