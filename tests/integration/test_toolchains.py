@@ -39,6 +39,16 @@ def test_a_managers_tools_work_and_are_read_only(scene, folder):
     scene.assert_denied(f"touch {path}")
 
 
+@pytest.mark.parametrize(
+    "folder", ["puppeteer/chrome/linux-1", "Cypress/1.0.0", "node/corepack/v1/yarn/4.0.0"]
+)
+def test_the_hosts_downloads_lie_among_the_projects_own(scene, folder):
+    path = tool(scene, f".cache/{folder}/tool")
+    assert scene.inside(f"{path} && ! touch {path} && touch {path.parent}.new").stdout == "tool\n"
+    scene.inside(f"test -e {path.parent}.new", command="gate")
+    assert os.listdir(path.parents[1]) == [path.parent.name]
+
+
 def test_token_files_and_other_projects_environments_stay_out(scene):
     for folder in (".nvm/versions/node/v1/bin", ".cargo/bin", "node/bin", "miniforge3/bin"):
         on_path(scene, tool(scene, f"{folder}/tool").parent)

@@ -29,6 +29,7 @@ class Request(NamedTuple):
     run: str | None = None
     flags: tuple[str, ...] = ()
     """flar's own flags before the path, as they were typed."""
+    moved_from: str = ""
 
 
 def parse(line: list[str]) -> Request:
@@ -57,9 +58,9 @@ def parse(line: list[str]) -> Request:
     else:
         path = next(iter(rest), None)
     settings = Settings(**{key: value for key, value in values.items() if key in Settings._fields})
-    run = values.pop("run", None)
+    run, moved_from = values.pop("run", None), values.pop("moved_from", "")
     switches = frozenset(key for key in values if key not in Settings._fields and values[key])
-    return Request(command, settings, path, tuple(arguments), switches, run, flags)
+    return Request(command, settings, path, tuple(arguments), switches, run, flags, moved_from)
 
 
 def _key(word: str) -> str:
@@ -87,6 +88,8 @@ def _take_flag(command: str, rest: list[str], values: dict[str, Any]) -> bool:
         if not (value.isascii() and value.isdigit() and len(value) < 10):
             raise UsageError(f"{flag}: {value!r} is not a port. Use a number from 1 to 65535.")
         values[key] = (*values.get(key, ()), int(value))
+    elif key == "moved_from":
+        values[key] = value
     else:
         values[key] = (*values.get(key, ()), value) if FLAGS[key].is_list else value.lower()
     return True

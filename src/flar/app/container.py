@@ -40,6 +40,7 @@ from flar.adapters.host.workspaces import HostWorkspaces
 from flar.adapters.linux.safefs import resolve_links
 from flar.adapters.live.control import ControlService
 from flar.adapters.live.entry import EntryServer
+from flar.adapters.moves.hints import MoveHints
 from flar.adapters.network.direct import DirectService
 from flar.adapters.network.hints import HintService
 from flar.adapters.network.listeners import is_free
@@ -139,6 +140,7 @@ class Container:
             GitGrants, host, connections, stores.provided.path_of, Object(self._trusted_gitdirs)
         )
 
+        self.move_hints = Singleton(MoveHints, host, stores)
         caches = Singleton(CachePlanner, host, toolchains, stores)
 
         ports = Singleton(PortsService, connections, outlet, streams.provided.interject)
@@ -146,6 +148,7 @@ class Container:
 
         # What a run is made of. Each list is in the order in which its members are called.
         planners = List(
+            self.move_hints,
             Singleton(NetworkPlanner, host),
             caches,
             installs,
@@ -259,7 +262,16 @@ class Container:
     def _seed(self) -> Command:
         from flar.app.commands.seed import Seed
 
-        return Seed(self.resolver(), self.stores(), self.history(), self.seeder())
+        return Seed(self.resolver(), self.stores(), self.history(), self.seeder(), self._move)
+
+    def _move(self) -> Command:
+        from flar.adapters.moves.stores import StoreMover
+        from flar.app.commands.move import TakeStoresAlong
+
+        mover = StoreMover(
+            self.host(), self.profiles(), self.stores(), self.runs(), self.configs(), self._upgrade
+        )
+        return TakeStoresAlong(self.resolver(), self.workspaces(), mover, self.terminal())
 
     def _export(self) -> Command:
         from flar.adapters.history.exports import SessionExports
@@ -278,6 +290,8 @@ class Container:
             self.stores(),
             self.history(),
             self._change_log(),
+            self.move_hints().hints,
+            self.terminal(),
         )
 
     def _forget(self) -> Command:

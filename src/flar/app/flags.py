@@ -47,6 +47,7 @@ FLAGS = {
     "version": Flag(("--version",), "print the version"),
     "help": Flag(("-h", "--help"), "print the help"),
     "refresh": Flag(("--refresh",), "add the host's newer sessions"),
+    "moved_from": Flag(("--moved-from",), "take the stores of the old path along", "PATH"),
     "json": Flag(("--json",), "print JSON"),
     "all": Flag(("--all",), "every project, or for ps the recent runs too"),
     "run": Flag(("--run",), "a run's id, as flar ps lists it", "ID"),
@@ -81,8 +82,8 @@ COMMANDS = {
         "[FLAGS] [PATH] -- CMD...",
     ),
     "seed": Command(
-        "fork this project's history",
-        ("agent", "history", "repo", "dry_run", "refresh", "json"),
+        "fork history; --moved-from OLD after a move",
+        ("agent", "history", "repo", "dry_run", "refresh", "moved_from", "json"),
         "[--dry-run] [--refresh] [PATH]",
     ),
     "status": Command(

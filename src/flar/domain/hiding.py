@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from flar.domain.manifest import DEPENDENCIES, Folder, join
 from flar.domain.paths import absolute, within
 
-_EXCEPT = "//!"
+EXCEPT = "//!"
 """No normalised path holds this."""
 _ANY_DEPTH = "**"
 _SYSTEM = frozenset(
@@ -24,12 +24,12 @@ def normalise(values: Iterable[str], base: str, home: str) -> tuple[str, ...]:
     """Raises ValueError for an exception that follows no pattern."""
     rules: list[str] = []
     for value in values:
-        if _EXCEPT in value:
+        if EXCEPT in value:
             rules.append(value)
         elif not value.startswith("!"):
             rules += _readings(value, base, home)
         elif value[1:] and any(map(is_pattern, rules)):
-            exceptions = "".join(_EXCEPT + each for each in _readings(value[1:], base, home))
+            exceptions = "".join(EXCEPT + each for each in _readings(value[1:], base, home))
             rules = [rule + exceptions if is_pattern(rule) else rule for rule in rules]
         else:
             raise ValueError(
@@ -73,7 +73,7 @@ def start_of(rule: str) -> str:
 
 def matching(rule: str, root: str, folders: Mapping[str, Folder]) -> list[str]:
     """The paths in the tree at `root` that a rule names, from its top."""
-    pattern, *exceptions = rule.split(_EXCEPT)
+    pattern, *exceptions = rule.split(EXCEPT)
     spared = {path for each in exceptions for path in _expand(each, root, folders)}
     return [path for path in _expand(pattern, root, folders) if path not in spared]
 

@@ -64,11 +64,13 @@ class Workspace(NamedTuple):
     """`start` as the user reached it, links unresolved."""
     repository: str
     """The main checkout of the same repository: `root`, unless that is a linked worktree."""
+    former: tuple[str, ...] = ()
+    """Its paths before it was moved. Only the sessions in its own stores are found by these."""
 
     @property
     def names(self) -> frozenset[str]:
         """What an agent may have recorded as this project's folder."""
-        return frozenset((self.root, self.start, self.spelled))
+        return frozenset((self.root, self.start, self.spelled, *self.former))
 
     @property
     def key(self) -> str:

@@ -12,6 +12,7 @@ from flar.adapters.state.store import FolderStores
 from flar.domain.agent import Profile
 from flar.domain.errors import FlarError
 from flar.domain.history import SHARED_COPY, Session, Source
+from flar.domain.moves import FORMER
 from flar.domain.transfer import Placement
 from flar.domain.workspace import Host, Workspace
 
@@ -67,7 +68,8 @@ class SessionExports:
 
     def _sessions(self, profile: Profile, workspace: Workspace) -> list[Session]:
         """A file that is not named for its session could pass for another one on the host."""
-        store, survey = self._stores.of(profile, workspace), Survey(profile, workspace, titles=True)
+        store = self._stores.of(profile, workspace)
+        survey = Survey(profile, workspace._replace(former=tuple(store.names(FORMER))), titles=True)
         paths = [path for path in (store.home, f"{store.path}/{SHARED_COPY}") if ROOT.kind(path)]
         return [
             session

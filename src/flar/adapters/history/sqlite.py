@@ -9,12 +9,13 @@ import re
 import sqlite3
 import tempfile
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote
 
 from sqlalchemy import (
+    ColumnClause,
     ColumnElement,
     Connection,
     NullPool,
@@ -25,6 +26,7 @@ from sqlalchemy import (
     null,
     select,
     table,
+    update,
 )
 from sqlalchemy.exc import DBAPIError
 
@@ -77,6 +79,25 @@ def snapshot(home: str, name: str, dest: str) -> None:
         _copy(tree, name, dest)
     with _connect(_uri(dest)) as db:
         db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def replace_values(path: str, whole: Mapping[str, str], parts: Mapping[str, str]) -> None:
+    """In the text of all ordinary tables: values that are `whole`, and `parts` of others."""
+    with _connect(_uri(path)) as db:
+        rows = db.exec_driver_sql("SELECT name, sql FROM sqlite_master WHERE type = 'table'").all()
+        virtual = tuple(row.name for row in rows if re.match(r"CREATE\s+VIRTUAL", row.sql, re.I))
+        db.exec_driver_sql("BEGIN")
+        for name in (row.name for row in rows if not row.name.startswith(("sqlite_", *virtual))):
+            for title in _columns(db, "main", name):
+                each: ColumnClause[str] = column(title)
+                change = update(table(name, each)).prefix_with("OR IGNORE")
+                change = change.where(func.typeof(each) == "text")
+                for old, new in whole.items():
+                    db.execute(change.where(each == old).values({each: new}))
+                for old, new in parts.items():
+                    found = change.where(func.instr(each, old) > 0)
+                    db.execute(found.values({each: func.replace(each, old, new)}))
+        db.exec_driver_sql("COMMIT")
 
 
 def read_rows(tree: Tree, source: Source, index: Index) -> Iterator[tuple[Any, ...]]:

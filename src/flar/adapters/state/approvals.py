@@ -16,7 +16,7 @@ from flar.domain.run import Report, Run
 from flar.domain.trust import ProjectState
 from flar.domain.workspace import Workspace
 
-_TRUST, _HELD = "trust.json", "held.json"
+TRUST, HELD = "trust.json", "held.json"
 
 
 class StoredApprovals:
@@ -32,15 +32,15 @@ class StoredApprovals:
                 had = (r.restrictions.get(workspace.root) for r in self._runs.unfinished(folder))
                 in_use = reduce(policy.tightest, filter(None, had), in_use)
         store = self._stores.of(None, workspace)
-        return ProjectState(store.read(_TRUST), _held(store), in_use)
+        return ProjectState(store.read(TRUST), held_in(store), in_use)
 
     def approve(self, workspace: Workspace, widening: Settings) -> None:
         store = self._stores.of(None, workspace)
-        store.write(_TRUST, widening.canonical())
-        store.write(_HELD, None)
+        store.write(TRUST, widening.canonical())
+        store.write(HELD, None)
 
     def revoke(self, workspace: Workspace) -> None:
-        self._stores.of(None, workspace).write(_TRUST, None)
+        self._stores.of(None, workspace).write(TRUST, None)
 
     def finish(self, run: Run, report: Report) -> None:
         """Restrictions that left a `.flar.json` during the run hold until `flar trust`."""
@@ -53,16 +53,16 @@ class StoredApprovals:
                 now = Settings()  # A broken file restricts nothing, so all of `had` is held.
             store = self._stores.of(None, Workspace.at(root))
             with store.in_use(), store.changing():
-                held = trust.still_held(_held(store), had, now)
-                store.write(_HELD, held.canonical() if held.explicit else None)
+                held = trust.still_held(held_in(store), had, now)
+                store.write(HELD, held.canonical() if held.explicit else None)
 
 
-def _held(store: FolderStore) -> Settings:
-    raw = store.read(_HELD)
+def held_in(store: FolderStore) -> Settings:
+    raw = store.read(HELD)
     try:
         return Settings() if raw is None else Settings(*build(Settings, json.loads(raw)))
     except (ValueError, TypeError, KeyError):
         raise FlarError(
-            f"{store.path}/{_HELD} is damaged. Check that {store.project}/.flar.json has all the "
+            f"{store.path}/{HELD} is damaged. Check that {store.project}/.flar.json has all the "
             "restrictions that you want, then delete the damaged file."
         ) from None

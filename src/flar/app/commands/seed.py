@@ -1,10 +1,12 @@
 """`flar seed`: show or make a project's fork of an agent's history."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Literal
 
 from flar.app import reports, tables
 from flar.app.cli import Request
+from flar.app.recovering import Command
 from flar.app.reports import SeedReport, SessionReport, moment
 from flar.app.resolver import PolicyResolver
 from flar.app.seeder import Seeder
@@ -17,12 +19,19 @@ from flar.domain.seeding import SeedState
 
 class Seed:
     def __init__(
-        self, resolver: PolicyResolver, stores: Stores, history: HistoryReader, seeder: Seeder
+        self,
+        resolver: PolicyResolver,
+        stores: Stores,
+        history: HistoryReader,
+        seeder: Seeder,
+        move: Callable[[], Command],
     ) -> None:
         self._resolver, self._stores = resolver, stores
-        self._history, self._seeder = history, seeder
+        self._history, self._seeder, self._move = history, seeder, move
 
     def __call__(self, request: Request) -> int:
+        if request.moved_from:
+            return self._move()(request)
         resolved = self._resolver.resolve(request)
         profile, workspace = self._resolver.agent(resolved), resolved.workspace
         store = self._stores.of(profile, workspace)

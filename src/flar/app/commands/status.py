@@ -1,6 +1,7 @@
 """`flar status`: the stores of one project, or of all."""
 
 import os
+from collections.abc import Callable
 
 from flar.app import reports, tables
 from flar.app.cli import Request
@@ -9,7 +10,7 @@ from flar.app.resolver import PolicyResolver
 from flar.domain.agent import Profile
 from flar.domain.agent_ports import HistoryReader
 from flar.domain.history import is_shared
-from flar.domain.ports import Configs, Profiles, Stores, Workspaces
+from flar.domain.ports import Configs, Profiles, Stores, Terminal, Workspaces
 from flar.domain.snapshot_ports import SnapshotSizes
 from flar.domain.workspace import Workspace
 
@@ -24,10 +25,12 @@ class Status:
         stores: Stores,
         history: HistoryReader,
         snapshots: SnapshotSizes,
+        move_hints: Callable[[Workspace], list[str]],
+        terminal: Terminal,
     ) -> None:
         self._resolver, self._workspaces, self._configs = resolver, workspaces, configs
         self._profiles, self._stores, self._history = profiles, stores, history
-        self._snapshots = snapshots
+        self._snapshots, self._move_hints, self._terminal = snapshots, move_hints, terminal
 
     def __call__(self, request: Request) -> int:
         agent = request.settings.agent
@@ -41,6 +44,8 @@ class Status:
             workspace, policy, _ = self._resolver.resolve(request)
             mode, places = policy.history, {workspace.root: workspace}
             pairs = [(each, workspace) for each in profiles.values()]
+            for hint in self._move_hints(workspace):
+                self._terminal.say(hint)
         report = StatusReport(
             stores=[self._store(*pair, mode) for pair in pairs],
             caches=[cache for each in places.values() if (cache := self._caches(each)).size],

@@ -1,0 +1,1 @@
+"""Takes the stores of a moved project along."""
