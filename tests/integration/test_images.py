@@ -10,7 +10,7 @@ from support import desktop
 from support import model as mock
 from support.agents import get_ready
 from support.desktop import png
-from support.scene import FLAR, PYTHON
+from support.scene import FLAR, PYTHON, wait_for
 from support.terminal import Terminal
 
 CTRL_V = "\x16"
@@ -146,7 +146,7 @@ def test_a_sandbox_cannot_put_the_path_of_an_image_on_the_clipboard(scene):
 
 
 @pytest.mark.parametrize("name", ["claude", "codex"])
-def test_a_real_agent_sends_both_images_to_its_model(agents, scene, name, monkeypatch):
+def test_a_real_agent_attaches_images_and_copies_its_answer(agents, scene, name, monkeypatch):
     requests, decide = [], mock.decide
     monkeypatch.setattr(mock, "decide", lambda body: requests.append(body) or decide(body))
     shot = scene.write("Pictures/Screenshot from 1.png", png(2))
@@ -159,5 +159,11 @@ def test_a_real_agent_sends_both_images_to_its_model(agents, scene, name, monkey
         terminal.expect("[Image #2]")
         terminal.submit("WORD_LOOK")
         terminal.expect("SAW WORD_LOOK END")
+        terminal.submit("/copy")
+        answer = b"]52;c;" + base64.b64encode(b"SAW WORD_LOOK END")
+        # Codex first asks what to copy.
+        terminal.settle(1)
+        terminal.press("\r")
+        wait_for(lambda: terminal.read() and answer in terminal.received)
     for shade in (1, 2):
         assert base64.b64encode(png(shade)).decode() in json.dumps(requests)

@@ -23,6 +23,7 @@ _COMMAND = re.compile(
     rb"[\x1b\x9d](?!\[)(?:(?:(?<=\x1b)%s*+\]|(?<=\x9d)(?<![\x80-\xc1\xc3-\xff]\x9d))" % _SKIPPED
     + rb"((?:[0-9]|%s)*+)(;|\Z)|(?<=\x1b)%s*+\Z)" % (_SKIPPED, _SKIPPED)
 )
+_NOT_CSI = re.compile(rb"\x1b(?!\[)")
 # 5522 is kitty's protocol and 1337 is iTerm2's. Their copies come in parts, and cannot be checked.
 _NUMBERS = (b"52", b"5522", b"1337")
 _COPY = re.compile(rb"[a-z0-9]{0,15};([A-Za-z0-9+/]*+={0,2})(?:\a|\x1b\x1b?\\)")
@@ -44,7 +45,7 @@ class ClipboardFilter:
         self._is_in_answer = False
 
     def filter_output(self, data: bytes, may_copy: bool) -> bytes:
-        if not (self._written or b"\x1b" in data or b"\x9d" in data):
+        if not (self._written or b"\x9d" in data or (b"\x1b" in data and _NOT_CSI.search(data))):
             self._written = _unfinished_character(data)
             return data
         sent, data = len(self._written), self._written + self._held + data

@@ -13,8 +13,8 @@ PAUSE_SECONDS = 1
 PASTE_START, PASTE_END = b"\x1b[200~", b"\x1b[201~"
 MAX_HELD_PASTE = 16 * 1024
 
-_TOKEN = re.compile(
-    rb"""(?sx)
+# Compiled at the first input, so that a launch does not wait for it.
+_TOKEN = rb"""(?sx)
     # Also as the keyboard protocols of kitty and xterm send it, in any layout and with any lock.
       (?P<ctrl_v> \x1b?\x16 | \x1b\[27;5;118~
         | \x1b\[(?:118(?::\d*)*|\d+:\d*:118);(?:5|69|133|197)(?::1)?u )
@@ -28,8 +28,7 @@ _TOKEN = re.compile(
         | \x1b\].*?(?:\a|\x1b\\) | \x1b[P_^X].*?\x1b\\ | \x1b(?=\x1b) )
     | (?P<cut> \x1b(?:\[M[\0-\x7f]{0,2} | \[[0-?]*+[ -/]*+ | []P_^X].*)?\Z )
     | (?P<unknown> .+ )
-    """
-)
+"""
 _MAX_CUT = 64
 
 Kind = Literal["key", "ctrl-v", "paste", "other"]
@@ -79,7 +78,7 @@ class KeyReader:
         return pieces
 
     def _read_token(self, data: bytes, start: int, sent: int, pieces: list[Piece]) -> int:
-        found = _TOKEN.match(data, start)
+        found = re.compile(_TOKEN).match(data, start)
         assert found
         kind: Kind = "other"
         # Only a key of which nothing has gone in can be replaced. An ESC before it was a key too.
