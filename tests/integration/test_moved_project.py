@@ -95,10 +95,16 @@ def test_undo_git_tools_saved_flags_and_held_restrictions_follow(scene):
     assert_all_is_there(scene)
 
 
-def test_a_repository_made_inside_still_cannot_borrow_another_projects_objects(scene):
+@pytest.mark.parametrize("stores", ["taken along", "left behind", "forgotten"])
+def test_a_repository_made_inside_still_cannot_borrow_another_projects_objects(scene, stores):
     objects = scene.repository(scene.other) / ".git/objects"
     scene.inside(f"git init -q sub && echo {objects} > sub/.git/objects/info/alternates")
-    take_along(scene, move(scene))
+    if stores == "forgotten":
+        scene.flar("forget", "--yes")
+    elif stores == "left behind":
+        move(scene)
+    else:
+        take_along(scene, move(scene))
     scene.assert_denied(f"git -C sub show {scene.git('rev-parse', 'HEAD', cwd=scene.other)}")
 
 

@@ -6,6 +6,9 @@ from collections.abc import Callable
 from flar.adapters.linux.safefs import ROOT, RefusedFileError, resolve_links
 
 ALTERNATES = "info/alternates"
+DISTRUSTED = "info/flar-distrusted-alternates"
+"""A copy of alternates that a sandbox may have written. It lies beside them, so that it outlasts
+a move of the project and `flar forget`."""
 _MAX_DEPTH = 5
 
 

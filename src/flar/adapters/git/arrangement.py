@@ -3,10 +3,10 @@
 import os
 from collections.abc import Callable
 
-from flar.adapters.git.alternates import ALTERNATES, borrowed_by, read_alternates
+from flar.adapters.git.alternates import ALTERNATES, DISTRUSTED, borrowed_by, read_alternates
 from flar.adapters.git.mirror import PRIVATE
 from flar.adapters.git.places import Place
-from flar.adapters.git.store import DISTRUSTED, GitStore, key_of
+from flar.adapters.git.store import GitStore, key_of
 from flar.adapters.git.survey import Survey, nearest
 from flar.adapters.linux.birth import identity_of
 from flar.adapters.linux.safefs import ROOT, resolve_links
@@ -133,7 +133,7 @@ class Arrangement:
             owner = nearest(path, self._gitdirs)
             if owner is None:
                 return not within_any(path, self._writable)
-            distrusted = ROOT.read_or_none(f"{self._store.folder_for(owner)}/{DISTRUSTED}", 1 << 16)
+            distrusted = ROOT.read_or_none(f"{owner}/objects/{DISTRUSTED}", 1 << 16)
             is_old = all(self._identities[owner] in layout.known for layout in others)
             return is_old and distrusted != read_alternates(f"{owner}/objects")
 

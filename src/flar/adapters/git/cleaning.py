@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 
-from flar.adapters.git.alternates import ALTERNATES, listed_in, read_alternates
+from flar.adapters.git.alternates import ALTERNATES, DISTRUSTED, listed_in, read_alternates
 from flar.adapters.git.aside import Aside
 from flar.adapters.git.checkouts import pointer_target
 from flar.adapters.git.client import MAX_CONFIG, Git
@@ -17,7 +17,7 @@ from flar.adapters.git.journal import Journal
 from flar.adapters.git.mirror import PRIVATE
 from flar.adapters.git.moving import copy_tree
 from flar.adapters.git.scratch import RejectedError, Scratch, lines
-from flar.adapters.git.store import DISTRUSTED, GitStore
+from flar.adapters.git.store import GitStore
 from flar.adapters.git.tracked import scratch_for
 from flar.adapters.grants.provenance import mark_urls
 from flar.adapters.linux.safefs import ROOT, by_descriptor, resolve_links
@@ -194,7 +194,7 @@ class Cleaner:
                 if f"objects/{name}".startswith(HOST_OBJECTS):
                     ROOT.remove(f"{objects}/{name}")
         if kept:
-            distrusted = f"{self._store.folder_for(self._aside.final(gitdir))}/{DISTRUSTED}"
+            ROOT.clear(distrusted := f"{objects}/{DISTRUSTED}", "file")
             ROOT.write(distrusted, read_alternates(objects))
         elif listed:
             ROOT.unlink(f"{objects}/{ALTERNATES}")

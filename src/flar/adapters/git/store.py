@@ -13,8 +13,6 @@ from flar.domain.ports import Stores
 from flar.domain.run import Run
 from flar.domain.workspace import Workspace
 
-DISTRUSTED = "distrusted-alternates"
-"""In a repository's folder: a list of other repositories that a sandbox may have written."""
 ORIGINAL = "original"
 """In a repository's folder: the path on the host."""
 _LAYOUT = "git.json"

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from flar.adapters.git.store import DISTRUSTED, key_of, layout_of
+from flar.adapters.git.store import key_of, layout_of
 from flar.adapters.linux.safefs import ROOT
 from flar.adapters.moves.trees import merge
 from flar.adapters.parsing.validation import build
@@ -43,10 +43,7 @@ def add_runs(source: FolderStore, store: FolderStore) -> None:
     store.write(TRUST, source.read(TRUST) or store.read(TRUST))
     # It names contents that are about to leave.
     ROOT.unlink(f"{source.path}/snapshots/latest")
-    names = ["snapshots/packs", "snapshots/links/kept", "snapshots/private", RUNS]
-    with ROOT.sub(source.path) as tree:
-        names += tree.glob(f"git/*/{DISTRUSTED}")
-    for name in names:
+    for name in ("snapshots/packs", "snapshots/links/kept", "snapshots/private", RUNS):
         merge(ROOT, f"{source.path}/{name}", f"{store.path}/{name}")
 
 
