@@ -1,7 +1,6 @@
 """A project that was moved: how the paths in its stores change."""
 
 import json
-import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -52,12 +51,12 @@ class Renamer:
             self.values |= {
                 json.dumps(old): json.dumps(new),
                 json.dumps(old, ensure_ascii=False): quoted,
-                f'"file://{quote(os.fsencode(old))}"': f'"file://{quote(os.fsencode(new))}"',
+                f'"file://{quote(_bytes(old))}"': f'"file://{quote(_bytes(new))}"',
             }
-        self._raw = {os.fsencode(old): os.fsencode(new) for old, new in self.values.items()}
+        self._raw = {_bytes(old): _bytes(new) for old, new in self.values.items()}
         self._pattern = re.compile(b"|".join(map(re.escape, self._raw)))
         self._in_yaml = {
-            os.fsencode(spelled): json.dumps(new, ensure_ascii=False)
+            _bytes(spelled): json.dumps(new, ensure_ascii=False)
             for old, new in names.items()
             for spelled in (old, "'" + old.replace("'", "''") + "'")
         }
@@ -65,5 +64,9 @@ class Renamer:
     def line(self, line: bytes, is_yaml: bool = False) -> bytes:
         key, _, value = line.rstrip(b"\n").partition(b": ")
         if is_yaml and value in self._in_yaml:
-            return b"%s: %s\n" % (key, os.fsencode(self._in_yaml[value]))
+            return b"%s: %s\n" % (key, _bytes(self._in_yaml[value]))
         return self._pattern.sub(lambda found: self._raw[found[0]], line)
+
+
+def _bytes(path: str) -> bytes:
+    return path.encode(errors="surrogateescape")
