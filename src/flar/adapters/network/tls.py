@@ -19,6 +19,7 @@ from flar.adapters.network.sockets import send_all
 _HANDSHAKE_SECONDS = 30
 _READ_SIZE = 256 * 1024
 _RECORD_SIZE = 16 * 1024
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 @cache
@@ -47,6 +48,14 @@ def _as_file(content: bytes) -> Iterator[str]:
         yield by_descriptor(file.fileno())
 
 
+@cache
+def _keep_freed_buffers() -> None:
+    """glibc would hand each one back to the kernel, and the page faults halve the throughput."""
+    with suppress(AttributeError, OSError):  # It is another C library.
+        libc.call("mallopt", M_MMAP_THRESHOLD, 4 * _READ_SIZE)
+        libc.call("mallopt", M_TRIM_THRESHOLD, 16 * _READ_SIZE)
+
+
 class HandshakeError(ConnectionError):
     pass
 
@@ -58,6 +67,7 @@ class Session:
         self, socket: SocketType, context: ssl.SSLContext, server: str | None, early: bytes = b""
     ) -> None:
         """`server` is the name to verify; None if flar is the server."""
+        _keep_freed_buffers()
         self._socket, self._in, self._out = socket, ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._in, self._out, server is None, server)
         self._in.write(early)
