@@ -191,11 +191,17 @@ def test_a_new_login_on_the_host_works_in_a_live_run(scene, api):
 
 def test_a_placeholder_cannot_be_traded_for_a_key(scene, api):
     mint = "api/oauth/claude_cli/create_api_key"
-    paths = (mint, f"v1/messages/../../{mint}", f"v1/messages%2f..%2f..%2f{mint}", "v1/messages")
+    paths = (
+        mint,
+        "api/auth/trusted_devices",
+        f"v1/messages/../../{mint}",
+        f"v1/messages%2f..%2f..%2f{mint}",
+        "v1/messages",
+    )
     calls = (f"{CURL} --path-as-is -d x {STATUS} https://api.anthropic.com/{p}" for p in paths)
     script = "TOKEN=$CLAUDE_CODE_OAUTH_TOKEN; " + "; ".join(calls)
     done = scene.inside(script, "-m", "claude", env={"CLAUDE_CODE_OAUTH_TOKEN": f"{REAL}-oauth"})
-    assert (done.stdout, len(api.requests)) == ("403 403 403 200 ", 1)
+    assert (done.stdout, len(api.requests)) == ("403 403 403 403 200 ", 1)
     assert "--login token" in done.stderr
     assert "--login token" in scene.report("log", "--blocked")["hosts"][0]["reason"]
 

@@ -22,10 +22,13 @@ LOGINS = {
     "claude long-lived token": {"CLAUDE_CODE_OAUTH_TOKEN": KEY},
     "claude subscription": {".claude/.credentials.json": {"claudeAiOauth": {"accessToken": f"{REAL}-old", "refreshToken": FIRST, "expiresAt": 1000, "scopes": ["user:inference", "user:profile", "user:mcp_servers"]}, "designOauth": {"accessToken": KEY}}},
     "codex key": {".codex/auth.json": {"OPENAI_API_KEY": KEY}, ".codex/.env": f"OTHER={REAL}"},
+    "codex key in a variable": {"CODEX_API_KEY": KEY},
+    "codex keyring": {".codex/config.toml": CODEX + 'cli_auth_credentials_store = "keyring"\n'},
     "codex access token": {"CODEX_ACCESS_TOKEN": f"at-{KEY}"},
     "codex subscription": {".codex/auth.json": {"tokens": {"id_token": jwt(), "access_token": jwt(exp=1), "refresh_token": FIRST, "account_id": "1"}, "last_refresh": "2020-01-01T00:00:00Z"}},
     "copilot token": {"COPILOT_GITHUB_TOKEN": GITHUB},
     "copilot keyring": {".copilot/config.json": COPILOT},
+    "copilot file": {".copilot/config.json": {**COPILOT, "authTokens": {"https://github.com:me": {"token": GITHUB}, "https://github.com:other": {"token": KEY}}}},
     "copilot by gh": {".config/gh/hosts.yml": f"github.com:\n  user: me\n  oauth_token: {GITHUB}\nother.example.com:\n  oauth_token: {KEY}\n"},
     "copilot own provider": {"COPILOT_PROVIDER_BASE_URL": "https://provider.example.com/v1", "COPILOT_PROVIDER_API_KEY": KEY, "COPILOT_OFFLINE": "true"},
     "reasonix key": {".reasonix/.env": f"DEEPSEEK_API_KEY={KEY}\nOTHER={REAL}\n"},
@@ -55,10 +58,14 @@ def vendor(agents, scene, stack):
 def test_a_turn_finishes_with_no_real_value_inside(agents, scene, vendor, request, kind):
     for name, value in LOGINS[kind].items():
         scene.env.update({name: value}) if name.isupper() else scene.write(name, value)
-    if "keyring" in kind:
+    if kind == "copilot keyring":
         request.getfixturevalue("keyring")(
             "service copilot-cli username https://github.com:me", GITHUB
         )
+    elif kind == "codex keyring":
+        digest = hashlib.sha256(bytes(scene.home / ".codex")).hexdigest()[:16]
+        login = json.dumps(LOGINS["codex subscription"][".codex/auth.json"])
+        request.getfixturevalue("keyring")(f"service 'Codex Auth' username 'cli|{digest}'", login)
     bodies, searches = [], []
 
     def look_inside(body):
@@ -73,7 +80,7 @@ def test_a_turn_finishes_with_no_real_value_inside(agents, scene, vendor, reques
     assert not found[REAL]
     assert any(place.startswith("memory") for place in found["flar-placeholder-"])
     assert REAL.encode() not in b"".join(bodies) + bytes_below(scene.state)
-    assert vendor.spent == ([FIRST] if "subscription" in kind else [])
+    assert vendor.spent == ([FIRST] if re.search("subscription|codex keyring", kind) else [])
     assert not re.search("flar: (?!blocked)|--login", done.stderr)
 
 

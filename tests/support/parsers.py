@@ -28,7 +28,7 @@ from flar.domain.errors import UsageError
 from flar.domain.history import Source
 from flar.domain.plan import Secret
 from flar.domain.workspace import Host, Workspace
-from support import network_parsers
+from support import network_parsers, swap_parsers
 
 HOST = Host("/nonexistent", "/nonexistent", "/nonexistent", "/", 1, {})
 VALIDATOR = Validator(HOST.state_dir, False)
@@ -141,6 +141,7 @@ def call(path, member, signature, *body):
 
 SAMPLES = {
     **network_parsers.SAMPLES,
+    **swap_parsers.SAMPLES,
     proxy_request: [
         b"CONNECT [::ffff:10.0.0.1]:443 HTTP/1.1\r\nHost: a\r\n\r\n",
         b"GET http://u:p@A.test.:80/x?y#z HTTP/1.1\r\nHost: a\r\nConnection: upgrade, x\r\nUpgrade: h2c\r\n"

@@ -71,6 +71,7 @@ def test_only_a_credential_header_to_its_own_host_is_swapped(asked, is_swapped):
         ("POST /chat", False),
         ("POST /base/chat/keys", False),
         ("POST /base/chat/%4Beys", False),
+        ("POST /base/chat/keys/", False),
         ("POST /base/chat/../mint", False),
         ("POST /base/chat/%252e%252e/mint", False),
         ("POST /base/chat/..;/mint", False),
@@ -81,6 +82,13 @@ def test_only_a_credential_header_to_its_own_host_is_swapped(asked, is_swapped):
 )
 def test_paths(line, is_allowed):
     assert swapping.allows(TARGET, *line.split()) == is_allowed
+
+
+@pytest.mark.parametrize(("path", "is_expected"), [("/base/chat/keys", True), ("/base/new", False)])
+def test_only_a_refusal_that_the_profile_names_is_expected(path, is_expected):
+    with pytest.raises(SwapRefusedError) as raised:
+        swapping.swapped(vault(), request(target=path))
+    assert raised.value.is_expected == is_expected
 
 
 def test_a_header_that_overrides_the_checked_request_is_dropped():
@@ -101,6 +109,7 @@ def basic(text):
         (request(value="Bearer handed-in-by-the-user"), True),
         (request(value=basic(f"x-access-token:{HELD}")), True),
         (request(value="Bearer sk-someone-elses-key"), False),
+        (request("Sec-WebSocket-Protocol", "a, openai-insecure-api-key.sk-someone-elses"), False),
         (request("X_Api_Key", "sk-someone-elses-key"), False),
         (request(value=basic(f"ghp_someone-elses-long-token:{HELD}")), False),
         (request(target="/base/chat?key=someone-elses-key"), False),
@@ -233,7 +242,7 @@ def test_a_file_of_variables_as_people_write_it():
         ({"args": ["--token", "abcdef"]}, True),
         ({"url": "https://mcp.test/?api_key=abcdef"}, True),
         ({"env": {"API_KEY": "${API_KEY}", "MAX_TOKENS": "32000", "KEY": HELD}}, False),
-        ({"env_key": "OPENAI_API_KEY", "theme": "dark"}, False),
+        ({"env_key": "OPENAI_API_KEY", "theme": "dark", "cachedFlags": {"key": "abcdef"}}, False),
     ],
 )
 def test_what_looks_like_a_secret(node, is_named):

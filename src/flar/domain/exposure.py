@@ -1,11 +1,14 @@
 """Names the real secrets that a sandbox would hold. Values are never shown."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from flar.domain.credentials import MARK
-from flar.domain.plan import Plan
+from flar.domain.homefiles import assignments
+from flar.domain.plan import Plan, PrivateFile, private_folder
 
 _SECRET_NAME = (
     r"(?i)(key|token|secret|passw(or)?d|passphrase|credentials?|authorization|cookie|headers"
@@ -17,6 +20,9 @@ _SECRET_VALUE = (
 )
 _KEY_FOLDERS = (".aws", "gcloud", ".azure", ".ssh", ".gnupg", ".kube", ".docker", "gh", ".netrc")
 _SHORTEST = 4
+_MAX_JSONC, _MAX_DEPTH = 256 * 1024, 50
+# Names of variables, and feature flags that an agent has fetched.
+_NEVER_SECRET = ("env_http_headers", "cached")
 
 
 def real_secrets(plan: Plan) -> list[str]:
@@ -25,12 +31,36 @@ def real_secrets(plan: Plan) -> list[str]:
     for name, value, why in plan.variables:
         if why != "the proxy" and looks_secret(name, value):
             names.append(f"the variable {name}")
+    for file in plan.files:
+        if file.why in ("settings", "login"):
+            name = file.path.removeprefix(f"{private_folder(plan.home)}/")
+            name = name.removeprefix(f"{plan.home}/")
+            if f"the file {name}" not in names:
+                names += [f"{path} in {name}" for path in secrets_in(_parsed(file))]
     for mount in plan.mounts:
         if mount.why.startswith(("--ro", "--rw")) and set(_KEY_FOLDERS) & set(
             mount.dest.split("/")
         ):
             names.append(mount.dest)
     return list(dict.fromkeys(names))
+
+
+def _parsed(file: PrivateFile) -> Any:
+    """None for what the agent could not read either."""
+    import json5
+    import tomli
+
+    if file.path.endswith(".env"):
+        return {name: value for name, (value, _) in assignments(file.content).items()}
+    parsers: list[Callable[[str], Any]] = (
+        [tomli.loads] if file.path.endswith(".toml") else [json.loads]
+    )
+    if ".json" in file.path and len(file.content) <= _MAX_JSONC:
+        parsers.append(json5.loads)
+    for parse in parsers:
+        with suppress(ValueError, RecursionError):
+            return parse(file.content.decode("utf-8-sig"))
+    return None
 
 
 def looks_secret(name: str, value: str) -> bool:
@@ -42,15 +72,17 @@ def looks_secret(name: str, value: str) -> bool:
     return bool(is_named or re.search(_SECRET_VALUE, value))
 
 
-def secrets_in(node: Any, path: str = "", name: str = "") -> Iterator[str]:
+def secrets_in(node: Any, path: str = "", name: str = "", depth: int = 0) -> Iterator[str]:
     """The dotted paths of what looks like a secret in a settings file."""
+    if depth > _MAX_DEPTH:
+        return
     if isinstance(node, dict):
         for key, value in node.items():
-            if key != "env_http_headers":
-                yield from secrets_in(value, f"{path}.{key}".lstrip("."), key)
+            if not key.startswith(_NEVER_SECRET):
+                yield from secrets_in(value, f"{path}.{key}".lstrip("."), key, depth + 1)
     elif isinstance(node, list):
         for before, item in zip(["", *node], node, strict=False):
             is_option = isinstance(before, str) and before.startswith("-")
-            yield from secrets_in(item, path, before if is_option else "")
+            yield from secrets_in(item, path, before if is_option else "", depth + 1)
     elif isinstance(node, str) and looks_secret(name, node):
         yield path

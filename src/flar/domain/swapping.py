@@ -43,10 +43,10 @@ class Swap(NamedTuple):
 
 
 class SwapRefusedError(Exception):
-    def __init__(self, reason: str, flag: str) -> None:
-        """`flag` would allow the request."""
+    def __init__(self, reason: str, flag: str, is_expected: bool = False) -> None:
+        """`flag` would allow the request. An expected refusal is logged, but not told at exit."""
         super().__init__(reason)
-        self.reason, self.flag = reason, flag
+        self.reason, self.flag, self.is_expected = reason, flag, is_expected
 
 
 def swapped(vault: Vault, request: Request) -> Swap:
@@ -92,7 +92,7 @@ def _parts(raw: bytes) -> tuple[str, list[str], str]:
 
 
 def _real(vault: Vault, request: Request, header: str, token: str, swap: Swap) -> str:
-    refused = None
+    refused, is_expected = None, False
     for credential in vault.behind(token):
         for target in credential.destinations:
             is_own = target.covers(request.name, request.port) and target.is_tls == request.is_tls
@@ -101,10 +101,12 @@ def _real(vault: Vault, request: Request, header: str, token: str, swap: Swap) -
                     swap.used.append(credential)
                     return credential.value
                 refused = credential
+                is_expected |= _is_named_as_refused(target, request.method, request.target)
     if refused is None:
         return token
     if refused.flag == LOGIN:
-        raise SwapRefusedError(f"{refused.name} goes only to the paths in the profile", LOGIN)
+        reason = f"{refused.name} goes only to the paths in the profile"
+        raise SwapRefusedError(reason, LOGIN, is_expected)
     if refused.flag == SECRET or not any(each.paths for each in refused.destinations):
         raise SwapRefusedError(f"{refused.name} is not sent with {request.method[:10]}", "")
     raise SwapRefusedError(f"{refused.flag} does not cover this request; make it on the host", "")
@@ -117,15 +119,20 @@ def allows(target: Destination, method: str, url: str) -> bool:
     if not target.paths:
         return True
     path, _, query = url.partition("?")
-    decoded = unquote(unquote(path)).lower()
+    decoded = unquote(unquote(path))
     is_ambiguous = re.search(r"/[. ]+(/|$)|//|[\\;#?\0-\x1f]", decoded)
     if is_ambiguous or re.search(r"(^|&)_method=", unquote(query)):
         return False
     allowed = [each for each in target.paths if each[0] != "!"]
-    refused = (each[1:].lower() for each in target.paths if each[0] == "!")
-    if any(_matches(each, method.lower(), decoded) for each in refused):
+    if _is_named_as_refused(target, method, url):
         return False
     return not allowed or any(_matches(each, method, path) for each in allowed)
+
+
+def _is_named_as_refused(target: Destination, method: str, url: str) -> bool:
+    path = unquote(unquote(url.partition("?")[0])).lower().rstrip("/")
+    refused = (each[1:].lower() for each in target.paths if each[0] == "!")
+    return any(_matches(each, method.lower(), path) for each in refused)
 
 
 def _matches(rule: str, method: str, path: str) -> bool:
@@ -142,7 +149,9 @@ def own_account_only(vault: Vault, request: Request, own: Collection[str]) -> He
     keys, headers = [], []
     for name, value in request.headers:
         header = _plain_name(name).decode()
-        if header in KEY_HEADERS:
+        if header == "sec-websocket-protocol":
+            keys += re.findall(r"api-key\.([^\s,]+)", value.decode("latin-1"))
+        if header in KEY_HEADERS or header.endswith(("api-key", "apikey")):
             tokens = _parts(value)[1]
             is_named = len(tokens) == 2 and len(tokens[0]) <= _LONGEST_USER_NAME and tokens[1]
             keys += tokens[1:] if is_named else tokens

@@ -128,7 +128,8 @@ class SwappingInterceptor:
             # The log's own hint would be `flar allow`, which cannot change a login.
             remedy = error.flag and f". To allow it, start flar with {error.flag}"
             self._connections.note(name, port, "blocked", error.reason + remedy)
-            self._outcomes.refused(name, error.reason + remedy)
+            if not error.is_expected:
+                self._outcomes.refused(name, error.reason + remedy)
             what = f"{request.method[:10]} {request.target.partition('?')[0][:100]}"
             raise AnswerError(403, f"flar refused {what}: {error.reason}{remedy}") from None
 
