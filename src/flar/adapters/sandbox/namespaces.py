@@ -18,7 +18,8 @@ from flar.adapters.sandbox.children import Children
 
 NS_GET_USERNS = 0xB701
 MS_RDONLY, MS_REMOUNT, MS_BIND = 1, 32, 4096
-_CONGESTION_CONTROL = "net/ipv4/tcp_congestion_control"
+# By default only loopback addresses reuse a port in TIME_WAIT, and a busy client would run out.
+_NETWORK_SETTINGS = {"net/ipv4/tcp_congestion_control": UNPACED, "net/ipv4/tcp_tw_reuse": b"1"}
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 
 
@@ -110,7 +111,8 @@ def _enter(pid: int, has_network: bool, protects_devices: bool) -> None:
     if has_network:
         # The sandbox has nothing but loopback. Where /proc/sys is read-only, it is only slower.
         with suppress(OSError):
-            os.write(os.open(_CONGESTION_CONTROL, os.O_WRONLY, dir_fd=settings), UNPACED)
+            for name, value in _NETWORK_SETTINGS.items():
+                os.write(os.open(name, os.O_WRONLY, dir_fd=settings), value)
     if protects_devices:
         # These are the host's own nodes. Read-only, they work, but root cannot change their modes.
         for name in _DEVICES:
