@@ -75,9 +75,12 @@ def capture(
         copier = _Copier(contents, largest, limit, may_link=at_launch is not None)
         try:
             for path in pending:
-                folders[path] = copier.folder(
+                copied = copier.folder(
                     os.path.join(root, path), listed.folders[path], unsaved(path)
                 )
+                # Sharing an unchanged record saves memory.
+                known = previous.folders.get(path)
+                folders[path] = known if known and known == copied else copied
             contents.commit()
             break
         except OSError as error:

@@ -18,6 +18,7 @@ from flar.domain.manifest import DIGEST_SIZE
 
 CHUNK = 1 << 20
 _PACK_SIZE = 64 << 20
+_PACK_ENTRIES = 20_000
 _SMALL_PACK = 4 << 20
 _WASTE = 0.2
 """The share of a pack that must be unused before it is written anew."""
@@ -165,8 +166,11 @@ class Contents:
             ROOT.unlink(self._path(self._pack))
             self._fd, self._added, self._table = -1, bytearray(), None
 
+    def _is_full(self) -> bool:
+        return self._written >= _PACK_SIZE or len(self._added) >= _PACK_ENTRIES * _LOCATION.size
+
     def _begin(self) -> int:
-        if self._fd >= 0 and self._written >= _PACK_SIZE:
+        if self._fd >= 0 and self._is_full():
             self.commit()
         if self._fd < 0:
             self._pack, self._written = int.from_bytes(os.urandom(8)), 0
@@ -198,10 +202,11 @@ class Contents:
         for pack, records in self._indexes():
             live = [_LOCATION.unpack(each) for each in records if needed.find(each[:DIGEST_SIZE])]
             size = sum(each[3] for each in live)
-            if size < _SMALL_PACK or size < (1 - _WASTE) * os.stat(self._path(pack)).st_size:
+            is_small = size < _SMALL_PACK and len(live) < _PACK_ENTRIES // 2
+            if is_small or size < (1 - _WASTE) * os.stat(self._path(pack)).st_size:
                 self._take_over(pack, live)
                 replaced.append(pack)
-            if self._written >= _PACK_SIZE or not self._added:
+            if self._is_full() or not self._added:
                 self._retire(replaced)
         self._retire(replaced)
         names = {name for name, _ in ROOT.entries(self._packs)}

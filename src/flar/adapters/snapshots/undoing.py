@@ -146,7 +146,8 @@ def _plan_part(
 
 
 def _interrupted(run: Run, target: str) -> ChangeSet | None:
-    last = load_changes(run, names[-1]) if (names := change_ids(run)) else None
+    undos = [name for name in change_ids(run) if name != run.id]
+    last = load_changes(run, undos[-1]) if undos else None
     return last if last and last.undoes == target and not last.is_complete else None
 
 
