@@ -225,3 +225,11 @@ def test_when_the_watcher_dies_the_run_ends_and_its_work_arrives(scene):
         signal_all(watchers, signal.SIGKILL)
     assert (len(watchers), shell.process.wait() != 0) == (1, True)
     assert scene.git("log", "-1", "--format=%s") == "pending"
+
+
+def test_without_inotify_it_still_keeps_in_step(scene):
+    scene.repository()
+    inside = f"{COMMIT} inside; until git log | grep -q outside; do sleep 0.02; done"
+    script = f"""echo 0 > /proc/sys/user/max_inotify_watches || exit 1; {FLAR} exec -- sh -c '{inside}' &
+        until git log | grep -q inside; do sleep 0.02; done; {COMMIT} outside; wait $!"""
+    assert scene.run("unshare", "-Ur", "sh", "-c", script).stderr == ""

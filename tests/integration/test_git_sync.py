@@ -200,6 +200,17 @@ def test_worktrees_in_the_project_come_and_go(scene, refs):
     assert_sound(scene)
 
 
+def test_relative_worktrees_work_even_with_an_older_git_inside(scene):
+    flags = use_current_git(scene)
+    scene.repository()
+    scene.outside("git config --global worktree.useRelativePaths true; git worktree add -q ../tree")
+    tree = scene.home / "work/tree"
+    script = f"git worktree add -q inner; /usr/bin/{COMMIT} old; cd inner; /usr/bin/{COMMIT} inner"
+    assert scene.inside(script, *flags, cwd=tree).stderr == ""
+    assert scene.git("log", "--format=%s", cwd=tree) == "old\nfirst"
+    assert scene.git("log", "--format=%s", cwd=tree / "inner") == "inner\nfirst"
+
+
 def test_a_worktree_elsewhere_keeps_its_branch_and_its_path(scene):
     scene.repository()
     scene.git("worktree", "add", "-q", "-b", "theirs", "../canary-place/tree")
@@ -438,3 +449,19 @@ def test_hundreds_of_repositories_are_all_private(scene):
         scene.outside("cat r/*/.git/config | grep -c pager; ls r/*/.git/refs/tags/x").stdout
         == "0\nr/0/.git/refs/tags/x\nr/250/.git/refs/tags/x\n"
     )
+
+
+def test_many_hidden_and_read_only_paths_hold(scene):
+    scene.outside(
+        "for n in $(seq 30); do mkdir -p a/$n/keys a/$n/ro; echo canary | tee a/$n/.env a/$n/keys/k; done"
+    )
+    flags = ["--hide=**/.env", "--hide=**/keys", *(f"--ro=a/{n}/ro" for n in range(1, 31))]
+    assert "canary" not in scene.everything_visible(*flags)
+    assert (
+        scene.inside(
+            "touch a/1/x; git init -q; git add a/1/x; git mv a/1/x a/2; ls -A /dev/.flar", *flags
+        ).stdout
+        == ""
+    )
+    for denied in ("touch a/7/ro/x", "touch a/7/keys/x", "echo x > a/7/.env", "mv a/7 a/moved"):
+        scene.assert_denied(denied, *flags)

@@ -18,7 +18,8 @@ MASKING: Values = {
 """In force inside while a tracked file is hidden or read-only there."""
 
 _NOT_FOR_THE_SANDBOX = r"""(?xs)
-    http\.(.+\.)?(extraheader|cookiefile)|credential\.(.+\.)?helper|extensions\.refstorage
+    http\.(.+\.)?(extraheader|cookiefile)|credential\.(.+\.)?helper
+    |extensions\.(refstorage|relativeworktrees)|worktree\.userelativepaths
     |maintenance\.repo|safe\.directory|.*\.[^.]*(token|password|passwd|secret|api-?key)[^.]*
     |.*\.[^.]*pass
 """
