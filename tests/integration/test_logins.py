@@ -159,9 +159,9 @@ def test_only_the_hosts_config_can_name_a_variable_to_pass(scene):
     assert scene.inside("echo $PROVIDER_KEY $OTHER", "-m", "codex", *TOKEN).stdout == "wanted\n"
 
 
-def test_settings_follow_the_host_and_keep_only_answers(scene):
+def test_settings_follow_the_host_and_keep_answers(scene):
     scene.write(".claude/settings.json", {"model": "one"})
-    inside = {"model": "mine", "hooks": {}, "skipDangerousModePermissionPrompt": True}
+    inside = {"model": "mine", "skipDangerousModePermissionPrompt": True}
     scene.inside(save(".claude/settings.json", json.dumps(inside)), "-m", "claude")
     scene.write(".claude/settings.json", {"model": "two"})
     output = scene.inside("cat ~/.claude/settings.json", "-m", "claude").stdout
@@ -198,7 +198,7 @@ def test_extensions_are_read_only_and_dotfile_links_work(scene):
     script = "cd ~/.claude; cat agents/* skills/*/SKILL.md commands/* settings.json"
     assert scene.inside(script, "-m", "claude").stdout == "agent\none\ntwo\ngo\n{}\n"
     assert "canary" not in scene.everything_visible("-m", "claude")
-    scene.assert_denied("touch ~/.claude/agents/new.md", "-m", "claude")
+    scene.assert_denied("touch ~/.claude/agents/reviewer.md", "-m", "claude")
     scene.assert_denied("touch ~/.claude/skills/one/SKILL.md", "-m", "claude")
 
 

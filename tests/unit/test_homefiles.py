@@ -2,7 +2,7 @@
 
 import pytest
 
-from flar.domain import documents, homefiles
+from flar.domain import documents, homefiles, references
 from flar.domain.agent import HomeFile, Listed
 from flar.domain.workspace import Workspace
 
@@ -56,7 +56,7 @@ def test_only_listed_entries_stay():
     ],
 )
 def test_a_servers_script(server, script):
-    assert homefiles.script_of(homefiles.server_command(server)) == script
+    assert homefiles.script_of(references.command_line(server)) == script
 
 
 def test_proxies_are_taken_out():

@@ -100,7 +100,9 @@ def test_a_refresh_is_no_unsaved_change(now, differs):
 @pytest.mark.parametrize(
     ("change", "is_default"),
     [
-        ({"ask": True, "network": "none", "publish": (80,), "history": "shared"}, True),
+        ({"ask": True}, False),
+        ({"devices": ("gpu",)}, False),
+        ({"network": "none", "publish": (80,), "history": "shared"}, True),
         ({"ro": ("/p/docs",), "hide": ("/p/.env",)}, True),
         ({"env": ("A",)}, False),
         ({"ro": ("/notes",)}, False),

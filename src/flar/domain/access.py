@@ -20,6 +20,10 @@ def access_of(policy: Settings, root: str) -> Access:
     items += [f"host {rule}" for rule in policy.allow_hosts]
     items += [f"grant {grant}" for grant in policy.grants]
     items += [f"device {device}" for device in policy.devices]
+    items += [f"device {device}" for device in policy.devices]
+    if policy.ask:
+        # Its approvals stand between the agent and the project, and settings can turn them off.
+        items.append("ask")
     if policy.network == "host":
         items.append("network host")
     items += [f"secret {secret}" for secret in policy.secrets]

@@ -52,6 +52,16 @@ class HomeFile(NamedTuple):
     """Tables keyed by project path (`.` is the file), and lists of paths or of tables with one."""
     answers: tuple[str, ...] = ()
     """What is kept when it was answered inside."""
+    common_answers: tuple[str, ...] = ()
+    """Answers that count for all projects once they are true."""
+    lasts: tuple[str, ...] = ("*",)
+    """What can be changed inside for this project. With `!` in front, what cannot."""
+    guards: tuple[str, ...] = ()
+    """Hooks and prohibitions, where a change inside can only add to the host's."""
+    rules: tuple[str, ...] = ()
+    """Where an entry is dropped, at any depth, if it names a path that is not there inside."""
+    called: str = ""
+    """Its name in this profile's settings, if that is not its path."""
     force: dict[str, Any] = {}
     environment: str = ""
     """The table from which the agent sets variables; `*` for a raw file of `NAME=value` lines.
@@ -293,6 +303,20 @@ class Profile(NamedTuple):
     """Settings that name a file or folder to mount read-only."""
     command_settings: tuple[str, ...] = ()
     """Settings that hold a command, whose script is mounted read-only."""
+    key_commands: tuple[str, ...] = ()
+    """The same, for commands that print the agent's key. Their files may hold it."""
+    command_files: tuple[str, ...] = ()
+    """Extensions in JSON that hold commands."""
+    server_variables: tuple[str, ...] = ()
+    """Settings that name variables for a server. flar names those that stay out."""
+    folder_settings: tuple[str, ...] = ()
+    """Settings that name further folders to work in. flar names those that stay out."""
+    folder_flags: tuple[str, ...] = ()
+    """The same, among the agent's arguments."""
+    withheld: tuple[str, ...] = ()
+    """Paths and `$VARIABLES` that can hold a key. flar names those that the host has."""
+    own_sandbox: str = ""
+    """A setting that turns on a sandbox of the agent's. It is forced off without --userns."""
     server_settings: tuple[str, ...] = ()
     """Settings that hold an MCP server's `command` and `args`. Its program is mounted likewise."""
     environment: dict[str, str] = {}
@@ -307,6 +331,14 @@ class Profile(NamedTuple):
     """A setting with lists of the last 20 characters of keys."""
     settings: tuple[HomeFile, ...] = ()
     extensions: tuple[str, ...] = ()
+    open_folders: tuple[str, ...] = ()
+    """The extensions that take new entries inside, beside the host's."""
+    script_folders: tuple[str, ...] = ()
+    """The extensions in which scripts keep records of all projects."""
+    instructions: tuple[str, ...] = ()
+    """The extensions whose `@` imports are followed."""
+    instructions_above: tuple[str, ...] = ()
+    """What the agent reads in each folder above the project. Imports are followed too."""
     packages: tuple[str, ...] = ()
     """Like extensions, but large, and not searched for links."""
     startup_files: tuple[str, ...] = ()
@@ -369,6 +401,23 @@ class Profile(NamedTuple):
                     continue
             raise ValueError(f"{pattern!r} is not a pattern with one group")
 
+    def with_variables(self, host: Host) -> "Profile":
+        """With `$NAME` filled in where a path starts with it, and without it if that is unset."""
+
+        def filled(path: str) -> str:
+            name, slash, rest = path.partition("/")
+            if not name.startswith("$"):
+                return path
+            value = host.environ.get(name[1:])
+            return absolute(value, host.cwd, host.home) + slash + rest if value else ""
+
+        files = (file._replace(path=filled(file.path)) for file in self.settings)
+        return self._replace(
+            settings=tuple(file for file in files if file.path),
+            extensions=tuple(filter(None, map(filled, self.extensions))),
+            packages=tuple(filter(None, map(filled, self.packages))),
+        )
+
     def is_moved(self, host: Host) -> bool:
         return bool(host.environ.get(self.home_variable))
 
@@ -382,6 +431,19 @@ class Profile(NamedTuple):
 
     def locate(self, file: HomeFile, host: Host, home: str) -> str:
         return absolute((self.is_moved(host) and file.moved) or file.path, home, host.home)
+
+
+def added_folders(profile: Profile, arguments: tuple[str, ...]) -> list[str]:
+    """The values of flags such as `--add-dir`. Some agents take several after one flag."""
+    folders, is_value = [], False
+    for word in arguments:
+        flag, _, value = word.partition("=")
+        if word.startswith("-"):
+            is_value = word in profile.folder_flags
+            folders += value.split(",") if flag in profile.folder_flags and value else []
+        elif is_value:
+            folders += word.split(",")
+    return folders
 
 
 def command_line(profile: Profile, arguments: tuple[str, ...], ask: bool) -> tuple[str, ...]:

@@ -100,13 +100,6 @@ def script_of(command: str) -> str | None:
     return found and (found[2] or found[3])
 
 
-def server_command(server: Any) -> str:
-    """An MCP server's `command`, which may be a list, and `args` as one line."""
-    parts = [server.get("command"), server.get("args")] if isinstance(server, dict) else []
-    words = (word for part in parts for word in (part if isinstance(part, list) else [part]))
-    return " ".join(f'"{word}"' if " " in word else word for word in words if isinstance(word, str))
-
-
 def take_network_variables(document: Document, table: str) -> dict[str, str]:
     """Removes them from the document."""
     slots = [slot for name in _NETWORK for slot in documents.slots(document, f"{table}.{name}")]

@@ -39,7 +39,7 @@ def for_login(state: LoginState) -> Action:
 
 
 def for_settings(on_host: bool, exists_inside: bool, changed_inside: bool) -> Action:
-    """At the end of a run. Of a file that the host has, only first-run answers are kept."""
+    """At the end of a run. Of a file that the host has, the rest goes to its layer."""
     if not (exists_inside and changed_inside):
         return "nothing"
     return "keep_answers" if on_host else "keep_whole"

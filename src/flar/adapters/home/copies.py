@@ -12,12 +12,13 @@ from flar.adapters.home.host_file import HomeContext, HostFile
 from flar.adapters.home.kept import KeptFiles
 from flar.adapters.linux.safefs import ROOT, RefusedFileError, Tree, resolve_links
 from flar.adapters.parsing import formats
-from flar.domain import documents, reconcile
+from flar.domain import documents, layers, reconcile
 from flar.domain.agent import HomeFile, RefreshRules
 from flar.domain.documents import Document
 from flar.domain.paths import within
 from flar.domain.plan import PrivateFile, private_folder
 
+_TEXT = "text"
 Changes = dict[str, bytes | None]
 """New contents for the store's records, by name."""
 
@@ -41,6 +42,7 @@ class PrivateCopy:
         self.rules, self._kept, self._store = rules, kept, kept.store
         self._in_store = within(path, context.home)
         self.name = os.path.relpath(path, context.home if self._in_store else host.home)
+        self.called = rules.called or self.name
         self._private = f"{private_folder(host.home)}/{self.name}" if self._in_store else path
         self.folder_inside = (
             host.home if within(self._private, host.home) else os.path.dirname(path)
@@ -55,6 +57,7 @@ class PrivateCopy:
         self.masks: Masking
         """Set before the copy is planned. All that the host's file gives passes through it."""
         self.given: bytes | None = None
+        self.is_scrubbed = False
         self._is_linked = False
 
     @property
@@ -73,10 +76,11 @@ class PrivateCopy:
         """What the agent gets, with what `recover` will keep. Changes nothing."""
         rules, pending = self.rules, self._leftover()
         if self.on_host.raw is not None:
+            masked = self._with_layer(self._host_document())
             if rules.format == "raw":
-                return self.masks.text(self)
-            masked = self.masks.document(self)
-            if masked is self.on_host.document and not (rules.is_filtered or self.forced):
+                return str(masked[_TEXT]).encode(errors="surrogateescape")
+            is_changed = rules.is_filtered or self.forced or self.is_scrubbed
+            if masked is self.on_host.document and not is_changed:
                 return self.on_host.raw
         answers = documents.pick(self._parse(self._read(self._shared, pending)), rules.answers)
         if self.on_host.raw is not None:
@@ -129,6 +133,15 @@ class PrivateCopy:
             saved = self.given = self.content()
         if saved is not None and saved != private:
             self._write_inside(sandbox_home, saved)
+
+    def _host_document(self) -> Document:
+        """A file of no known format counts as one value."""
+        if self.rules.format == "raw":
+            return {_TEXT: self.masks.text(self).decode(errors="surrogateescape")}
+        return self.masks.document(self)
+
+    def _with_layer(self, document: Document) -> Document:
+        return document
 
     @property
     def _shared(self) -> str:
@@ -214,6 +227,41 @@ class SettingsFile(PrivateCopy):
             changed_inside=inside != self.given,
         )
         self._write(self._changes(action, inside))
+        has_changed = inside != self.given
+        document = self._as_document(inside) if has_changed else None
+        for path in self.rules.common_answers:
+            if document and documents.select(document, path) == [True]:
+                self._kept.answer_everywhere(path)
+        if self.on_host.raw is not None and (document is not None or self._layer(self._whole)):
+            self._save_layer(document)
+
+    def _save_layer(self, inside: Document | None) -> None:
+        """Also without a change inside, to drop what the host has overruled."""
+        stored, given = self._layer(self._whole), self._as_document(self.given) or {}
+        versions = (self._host_document(), given, given if inside is None else inside)
+        host, before, after = map(self._lasting, versions)
+        self._kept.write_layer(self._whole, layers.updated(stored, host, before, after))
+
+    def _with_layer(self, document: Document) -> Document:
+        layer = self._layer(self._kept.to_read(self.name))
+        return layers.over(document, layer, self.rules) if layer else document
+
+    def _layer(self, record: str) -> layers.Layer:
+        """A file that was made inside before the host had one becomes the layer."""
+        whole = self._as_document(self._store.read(record)) if record != self._shared else None
+        if whole:
+            return layers.between({}, self._lasting(whole))
+        return self._kept.layer(record)
+
+    def _lasting(self, document: Document) -> Document:
+        return layers.lasting(document, self.rules, tuple(self.forced))
+
+    def _as_document(self, raw: bytes | None) -> Document | None:
+        if raw is not None and self.rules.format == "raw":
+            return {_TEXT: raw.decode(errors="surrogateescape")}
+        # The parser for comments is slow, and most such files have none.
+        is_plain = self.rules.format == "jsonc" and formats.parse_untrusted(raw, "json")
+        return is_plain or formats.parse_untrusted(raw, self.rules.format)
 
 
 class LoginFile(PrivateCopy):

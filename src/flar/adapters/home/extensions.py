@@ -1,49 +1,158 @@
-"""Skills, plugins, commands and hooks: the host's own, mounted read-only."""
+"""Instructions, skills, plugins, commands and hooks: the host's own, mounted read-only."""
 
 import os
+from collections.abc import Iterable
 
+from flar.adapters.home.references import References
 from flar.adapters.home.settings import AgentFiles
 from flar.adapters.host.view import View, expand
 from flar.adapters.linux.safefs import ROOT, Tree, resolve_links
-from flar.domain import homefiles
+from flar.adapters.parsing import formats
+from flar.domain import references
 from flar.domain.agent import Profile
-from flar.domain.paths import absolute
+from flar.domain.mounts import Mount, fresh
+from flar.domain.paths import absolute, parents, within, within_any
 
+_DEPTH = 4
 _LINK_DEPTH = 3
+MAX_ENTRIES = 200
+"""Each is a mount. A folder with more is one mount, and takes nothing new inside."""
 
 
-def show_extensions(view: View, profile: Profile, files: AgentFiles) -> None:
-    agent_home, home, why = (
-        files.context.home,
-        files.context.host.home,
-        f"{profile.name}'s extensions",
-    )
-    copied = {f"{agent_home}/{copy.name}" for copy in files.settings}
-    for pattern in (*profile.extensions, *profile.packages):
-        for path in expand(pattern, agent_home, home):
-            real = view.show(path, why) if path not in copied else None
-            if real and pattern in profile.extensions:
-                _show_link_targets(view, real)
-    named = [path for setting in profile.path_settings for path in files.strings(setting)]
-    for path in (*named, *files.referred_files()):
-        view.show(absolute(path, agent_home, home), f"named in {profile.name}'s settings")
-    commands = [line for setting in profile.command_settings for line in files.strings(setting)]
-    servers = (server for setting in profile.server_settings for server in files.values(setting))
-    for command in (*commands, *map(homefiles.server_command, servers)):
-        script = homefiles.script_of(command)
-        if script and os.path.isfile(path := absolute(script, "/", home)):
-            view.show(path, f"run by {profile.name}'s settings")
+class Extensions:
+    def __init__(
+        self, view: View, profile: Profile, files: AgentFiles, private: Iterable[str]
+    ) -> None:
+        self._view, self._profile, self._files = view, profile, files
+        self._context = context = files.context
+        self._why = f"{profile.name}'s extensions"
+        variables = {profile.home_variable or "~agent": context.home}
+        self.references = References(
+            view, context.host, context.workspace, variables, tuple(private), context.granted
+        )
+        self.open_folders: dict[str, str] = {}
+        """For each folder that takes new entries inside, where the store has those."""
 
+    def show(self) -> None:
+        profile, files, found = self._profile, self._files, self.references
+        copied = {f"{self._context.home}/{copy.name}" for copy in files.settings}
+        for path in self._expand(profile.packages):
+            self._view.show(path, self._why)
+        for pattern in profile.extensions:
+            for path in self._expand([pattern]):
+                if path not in copied:
+                    self._show(path, pattern)
+        self._show_instructions()
+        for path in (path for each in profile.path_settings for path in files.strings(each)):
+            self._show_named(path.removeprefix("file://"))
+        for path in files.referred_files():
+            found.add(path, "data", is_login=True)
+        for setting in (*profile.command_settings, *profile.server_settings, *profile.key_commands):
+            for line in map(references.command_line, files.values(setting)):
+                found.add_command(line, is_login=setting in profile.key_commands)
+        for path in self._expand(profile.command_files):
+            raw = self._view.read(path, formats.MAX_DOCUMENT)
+            source = resolve_links(path)[1]
+            for line in references.commands_in(raw and formats.parse_untrusted(raw, "json")):
+                found.add_command(line, source)
+        found.follow()
 
-def _show_link_targets(view: View, folder: str) -> None:
-    """A link directly in the folder is the user's. One further down may have come with a
-    downloaded skill, so it counts only if it mirrors its own path, as dotfile managers' links do.
-    """
-    for path, kind in ROOT.walk(folder, _LINK_DEPTH):
-        if kind == "link":
+    def _expand(self, patterns: Iterable[str]) -> list[str]:
+        home, user = self._context.home, self._context.host.home
+        return [path for pattern in patterns for path in expand(pattern, home, user)]
+
+    def _show_instructions(self) -> None:
+        profile, found = self._profile, self.references
+        paths = self._expand(profile.instructions)
+        for folder in parents(self._context.workspace.root):
+            for pattern in profile.instructions_above:
+                paths += expand(pattern, folder.rstrip("/"), self._context.host.home)
+        for path in filter(os.path.exists, paths):
+            if not os.path.isdir(path):
+                found.add(path, "instructions")
+                continue
+            real = resolve_links(path)[1]
+            for below, _ in ROOT.walk(real, _DEPTH):
+                if below.endswith(".md"):
+                    found.add(path + below.removeprefix(real), "instructions")
+
+    def _show_named(self, name: str) -> None:
+        home, user = self._context.home, self._context.host.home
+        for path in expand(absolute(name, home, user), home, user):
+            if os.path.isdir(path):
+                self._view.show(path, f"named in {self._profile.name}'s settings")
+            else:
+                self.references.add(path, references.kind_of(path, b"") or "data")
+
+    def _show(self, path: str, pattern: str) -> None:
+        mounts, is_open = self._view.mounts, pattern in self._profile.open_folders
+        count = len(mounts)
+        real = self._view.show(path, self._why)
+        if real is None and is_open and pattern[0] in "~/" and not os.path.lexists(path):
+            real = self._view.lead_to(path, self._why)
+            if not within_any(real, (self._context.workspace.root, *self._context.granted)):
+                self._open(real, pattern)
+            return
+        if real is None or within(real, self._context.workspace.root) or not os.path.isdir(real):
+            return
+        has_scripts = pattern in self._profile.script_folders
+        entries = list(ROOT.walk(real, _DEPTH))
+        self._show_link_targets(real, entries)
+        if within_any(real, self._context.granted) or within(real, "/etc"):
+            return
+        left_out = {each for each, _ in entries if self._stays_out(each, real, has_scripts)}
+        # A log that a hook starts later must not appear either, so its folder is never one mount.
+        split = {folder for each in left_out for folder in parents(each)}
+        is_small = len(ROOT.entries(real)) <= MAX_ENTRIES
+        if not (left_out or (is_small and (is_open or has_scripts))):
+            return
+        del mounts[count]
+        if is_open:
+            self._open(real, pattern)
+        else:
+            mounts.append(fresh("tmpfs", real, f"{self._why}, without logs"))
+        self._show_entries(real, left_out, split)
+
+    def _stays_out(self, path: str, top: str, has_scripts: bool) -> bool:
+        if "/node_modules/" in path[len(top) :] or "/.git/" in path[len(top) :]:
+            return False
+        name = os.path.basename(path)
+        if name.endswith((".env", ".env.local")) and path not in self._context.granted:
+            self.references.withheld[path] = "seems to hold a secret"
+            return True
+        # At the top, `logs` is the name of a skill.
+        is_skill = not has_scripts and os.path.dirname(path) == top and "." not in name
+        return not is_skill and references.is_log(name, has_scripts)
+
+    def _show_entries(self, folder: str, left_out: set[str], split: set[str]) -> None:
+        mounts = self._view.mounts
+        for name, kind in ROOT.entries(folder):
+            path = f"{folder}/{name}"
+            if path in left_out:
+                if kind == "dir":
+                    mounts.append(fresh("tmpfs", path, "logs of this run only"))
+            elif kind == "link":
+                mounts.append(Mount("link", path, ROOT.link_text(path), self._why))
+            elif path in split:
+                mounts.append(fresh("tmpfs", path, f"{self._why}, without logs"))
+                self._show_entries(path, left_out, split)
+            elif kind in ("file", "dir"):
+                mounts.append(Mount("ro", path, path, self._why))
+
+    def _open(self, real: str, pattern: str) -> None:
+        self.open_folders[real] = source = self._files.kept.open_folder(pattern)
+        self._view.mounts.append(Mount("rw", real, source, "extensions added inside"))
+
+    def _show_link_targets(self, folder: str, entries: list[tuple[str, str]]) -> None:
+        """A link directly in the folder is the user's. One further down may have come with a
+        downloaded skill, so it counts only if it mirrors its own path, as dotfile managers do.
+        """
+        for path, kind in entries:
             tail = path.removeprefix(os.path.dirname(folder))
-            if os.path.dirname(path) == folder or resolve_links(path)[1].endswith(tail):
-                view.show(path, "linked from an extension")
+            if kind == "link" and tail.count("/") <= _LINK_DEPTH + 1:
+                is_users = os.path.dirname(path) == folder or resolve_links(path)[1].endswith(tail)
+                if is_users and not references.is_log(os.path.basename(path), False):
+                    self._view.show(path, "linked from an extension")
 
 
 def drop_stale_mount_points(store_home: Tree, profile: Profile, agent_home: str) -> None:

@@ -26,6 +26,8 @@ class HomeContext(NamedTuple):
     """The real path of the agent's home."""
     extensions: tuple[str, ...]
     """The user's own folders. A setting may name these without naming another project."""
+    granted: tuple[str, ...]
+    """What --ro and --rw add."""
     look_up: Callable[[str], list[Any]]
 
 
@@ -76,7 +78,7 @@ class HostFile:
         variables = {}
         if rules.environment:
             variables = homefiles.take_network_variables(document, rules.environment)
-        own_folders = (context.home, *context.extensions)
+        own_folders = (context.home, *context.extensions, *context.granted)
         document = homefiles.scoped(
             document, rules, context.workspace, own_folders, context.host.home
         )

@@ -5,18 +5,22 @@ Logins and first-run answers apply to every run. All else applies to runs with t
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from flar.adapters.linux.safefs import ROOT, Tree
-from flar.adapters.state.store import FolderStore
+from flar.adapters.state.store import FolderStore, FolderStores
 from flar.adapters.state.unlocking import unlock
 from flar.domain.access import Access, folder_name, of_writers
 from flar.domain.agent import Profile
 from flar.domain.errors import FlarError
+from flar.domain.layers import Layer
+from flar.domain.paths import parents
+from flar.domain.workspace import Host, Workspace
 
 _WRITERS = "access.json"
 _FROM_HOST = "lent"
 _BY_ACCESS = "by-access"
+_MOUNT_POINTS = "mount-points"
 
 
 class KeptFiles:
@@ -39,6 +43,47 @@ class KeptFiles:
         writers = self._writers()
         return self.shared(name) if writers is None else f"{_folder(writers)}/{_record(name)}"
 
+    def layer(self, record: str) -> Layer:
+        """The changes to the host's file. `record` is that of the whole file."""
+        raw = self.store.read(_layer_record(record))
+        try:
+            return dict(json.loads(raw)) if raw else {}
+        except (ValueError, TypeError):
+            raise FlarError(
+                f"{self.store.path}/{_layer_record(record)} is damaged. Delete it."
+            ) from None
+
+    def write_layer(self, record: str, layer: Layer) -> None:
+        content = json.dumps(layer, default=str).encode() if layer else None
+        self.store.write(_layer_record(record), content)
+        self.store.write(record, None)
+
+    def is_answered_everywhere(self, path: str) -> bool:
+        return bool(ROOT.kind(self._common_answer(path)))
+
+    def answer_everywhere(self, path: str) -> None:
+        ROOT.touch(self._common_answer(path))
+
+    def _common_answer(self, path: str) -> str:
+        return f"{os.path.dirname(self.store.path)}/.answers/{path}"
+
+    def open_folder(self, pattern: str) -> str:
+        """Where the entries are that were added inside to one of the host's folders."""
+        return f"{self.store.path}/{self.own_folder}/{_open_folder(pattern)}"
+
+    def reset_mount_points(self, paths: Iterable[str]) -> None:
+        """`paths` are those in the open folders. What the host has removed since must go."""
+        record, folder = (
+            f"{self.own_folder}/{_MOUNT_POINTS}",
+            f"{self.store.path}/{self.own_folder}",
+        )
+        names = {path.removeprefix(f"{folder}/") for path in paths}
+        for name in self.store.names(record) - names:
+            with Tree.at(folder, force_access=True) as tree:
+                if tree.kind(name) == "link" or _is_empty(tree, name):
+                    tree.remove(name)
+        self.store.write_names(record, names)
+
     def from_host(self) -> set[str]:
         """The files that the last run got from the host."""
         return self.store.names(_FROM_HOST)
@@ -52,6 +97,10 @@ class KeptFiles:
         if writers is None or ROOT.kind(f"{self.store.path}/{self.own_folder}"):
             return []
         found = [name for name in names if self.store.read(self.to_write(name))]
+        layers = f"{self.store.path}/{_folder(writers)}/layer"
+        found += [
+            path.removeprefix(f"{layers}/") for path, kind in ROOT.walk(layers) if kind == "file"
+        ]
         if writers != self._access and ROOT.kind(self.store.home):
             with ROOT.sub(self.store.home) as home:
                 made = _made_inside(home, profile, host_home, names)
@@ -77,6 +126,17 @@ class KeptFiles:
             if writers is not None and writers != self._access:
                 for name in list(_made_inside(home, profile, host_home, names)):
                     _move(home, name, ROOT, f"{store.path}/{_folder(writers)}/home/{name}")
+            for name in profile.open_folders:
+                # What was added while the host had no such folder would now lie below the mount.
+                if name[0] not in "~/" and os.path.isdir(f"{host_home}/{name}"):
+                    for entry, _ in home.entries(name) if home.kind(name) == "dir" else ():
+                        folder = _folder(self._access if writers is None else writers)
+                        _move(
+                            home,
+                            f"{name}/{entry}",
+                            ROOT,
+                            f"{store.path}/{folder}/home/{name}/{entry}",
+                        )
             store.write(_WRITERS, json.dumps(sorted(updated)).encode())
             if ROOT.kind(stored):
                 with ROOT.sub(stored) as own:
@@ -94,6 +154,64 @@ class KeptFiles:
             ) from None
 
 
+class StoredLayers:
+    """All that was changed inside in an agent's settings and extensions, with whatever access."""
+
+    def __init__(self, host: Host, stores: FolderStores) -> None:
+        self._host, self._stores = host, stores
+
+    def names(self, profile: Profile, workspace: Workspace) -> list[str]:
+        found = {name for _, name in self._entries(profile, workspace)}
+        # Codex fills `skills/.system` by itself.
+        return sorted(name for name in found if not name.endswith("/.system"))
+
+    def erase(self, profile: Profile, workspace: Workspace) -> None:
+        """Call it with the store locked `alone`."""
+        with Tree.at(self._stores.of(profile, workspace).path, force_access=True) as store:
+            for path, _ in list(self._entries(profile, workspace)):
+                store.remove(path)
+
+    def _entries(self, profile: Profile, workspace: Workspace) -> Iterator[tuple[str, str]]:
+        """Each one's path in the store, and its name for the user."""
+        store, host_home = self._stores.of(profile, workspace), profile.home_on(self._host)
+        if not store.exists():
+            return
+        logins = {file.path for file in profile.login.files}
+        with Tree.at(store.path, force_access=True) as tree:
+            for folder in tree.glob(f"{_BY_ACCESS}/*"):
+                mount_points = store.names(f"{folder}/{_MOUNT_POINTS}")
+                for top in (f"{folder}/kept", f"{folder}/layer"):
+                    files = (path for path, kind in tree.walk(top) if kind == "file")
+                    pairs = ((path, path.removeprefix(f"{top}/")) for path in files)
+                    yield from (pair for pair in pairs if pair[1] not in logins)
+                for pattern in profile.open_folders:
+                    top = _open_folder(pattern)
+                    for name, _ in tree.entries(f"{folder}/{top}"):
+                        if f"{top}/{name}" not in mount_points:
+                            yield f"{folder}/{top}/{name}", f"{pattern}/{name}"
+            for top in ("fork/home", *tree.glob(f"{_BY_ACCESS}/*/home")):
+                if tree.kind(top) == "dir":
+                    with tree.sub(top) as home:
+                        for name in _made_inside(home, profile, host_home, []):
+                            if home.kind(name) != "link" and not _is_empty(home, name, ".system"):
+                                yield f"{top}/{name}", name
+
+
+def _is_empty(tree: Tree, name: str, but: str = "") -> bool:
+    if tree.kind(name) == "dir":
+        return all(entry == but for entry, _ in tree.entries(name))
+    status = tree.stat(name)
+    return bool(status and not status.st_size)
+
+
+def _open_folder(pattern: str) -> str:
+    return f"outside/{pattern.lstrip('~/')}" if pattern[0] in "~/" else f"home/{pattern}"
+
+
+def _layer_record(record: str) -> str:
+    return record.replace("kept/", "layer/", 1)
+
+
 def _record(name: str) -> str:
     """A name leads out of the user's home if, say, XDG_CONFIG_HOME lies elsewhere."""
     return f"kept/{name.replace('../', 'outside/')}"
@@ -108,7 +226,8 @@ def _made_inside(home: Tree, profile: Profile, host_home: str, copied: list[str]
     patterns = [*profile.extensions, *profile.packages, *profile.startup_files]
     patterns += [file.path for file in profile.settings if "*" in file.path]
     copies = {*copied, *(file.path for file in profile.settings)}
-    for pattern in patterns:
+    found: set[str] = set()
+    for pattern in sorted(patterns, key=lambda each: each.rstrip("/").count("/")):
         if pattern.startswith(("~", "/")):
             continue
         top = pattern.partition("/")[0]
@@ -116,7 +235,9 @@ def _made_inside(home: Tree, profile: Profile, host_home: str, copied: list[str]
         is_linked = top != pattern and home.kind(top) == "link"
         for name in [top] if is_linked else home.glob(pattern.rstrip("/")):
             if name not in copies and not os.path.exists(f"{host_home}/{name}"):
-                if home.kind(name) != "dir" or home.entries(name):
+                is_below_another = "/" in name and not found.isdisjoint(parents(f"/{name}"))
+                if not is_below_another and (home.kind(name) != "dir" or home.entries(name)):
+                    found.add(f"/{name}")
                     yield name
 
 

@@ -108,7 +108,7 @@ class Masks:
             if self._is_variables(copy):
                 sources.append(Source(copy.name, _variables_in(file.text), environment="*"))
             else:
-                sources.append(Source(copy.name, file.document, environment=table, path=file.path))
+                sources.append(Source(copy.name, file.document, copy.called, table, file.path))
         policy = self._policy
         return masking.mask(self._profile, sources, policy.login, policy.network, self._key)
 

@@ -1,5 +1,7 @@
 """Plans an agent's login, settings and extensions for one run."""
 
+import os
+import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
@@ -12,9 +14,10 @@ from flar.adapters.home.copies import LoginFile, PrivateCopy
 from flar.adapters.home.kept import KeptFiles
 from flar.adapters.home.logins import Logins
 from flar.adapters.home.masks import Masks
+from flar.adapters.home.omissions import Omissions
 from flar.adapters.home.settings import AgentFiles
 from flar.adapters.host.view import View
-from flar.adapters.linux.safefs import ROOT
+from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.adapters.state.store import FolderStores
 from flar.adapters.state.unlocking import unlock
 from flar.domain import environment
@@ -81,11 +84,18 @@ class HomePlanner:
     def _plan(
         self, profile: Profile, workspace: Workspace, policy: Settings, typed: Sequence[str]
     ) -> tuple[PlanFragment, AgentHome, str]:
-        host, name = self._host, profile.name
+        host, name, profile = self._host, profile.name, profile.with_variables(self._host)
         view = View(host, workspace, self._profiles.private)
         path = view.lead_to(profile.home_on(host), f"leads to {name}'s home")
         kept = KeptFiles(self._stores.of(profile, workspace), access_of(policy, workspace.root))
-        files = AgentFiles(host, profile, workspace, path, kept)
+        granted = tuple(resolve_links(each)[1] for each in (*policy.ro, *policy.rw))
+        files = AgentFiles(host, profile, workspace, path, kept, granted)
+        shown = extensions.Extensions(view, profile, files, self._profiles.private)
+        shown.show()
+        omissions = Omissions(profile, files, view.mounts)
+        for each, reason in shown.references.withheld.items():
+            omissions.add_path(each, reason)
+        omissions.scrub()
         logins = Logins(profile, files, self._keyring, view, policy.login)
         others = (other for other in self._profiles.all.values() if other.name != name)
         others_keys = {variable for other in others for variable in other.login.variables}
@@ -98,22 +108,35 @@ class HomePlanner:
         environ |= {v.name: v.value for v in environment.requested(host.environ, typed)}
         copies, key = (*files.settings, *logins.files), self._ca.placeholder_key
         masks = Masks(profile, policy, key, environ, copies, logins.secrets)
-        if not policy.ask:
-            files.force(profile.bypass.settings)
-        extensions.show_extensions(view, profile, files)
+        _force(profile, files, policy, omissions)
+        variables = masks.variables(variables)
+        asked_for = (re.split("[=@]", each)[0] for each in (*policy.env, *policy.secrets))
+        omissions.add_variables((*(each.name for each in variables), *asked_for))
+        named = omissions.fragment()
+        mount_points = [
+            f"{source}/{os.path.basename(mount.dest)}"
+            for mount in view.mounts
+            if (source := shown.open_folders.get(os.path.dirname(mount.dest)))
+        ]
         home = AgentHome(profile, files, logins.files, masks)
-        link = Step(f"link {name}'s login and settings into its home", partial(_prepare, home))
+        link = Step(
+            f"link {name}'s login and settings into its home", partial(_prepare, home, mount_points)
+        )
         endpoints = providers.endpoints(profile, files)
         hosts = (*profile.hosts, *(each for each, _ in endpoints), *masks.masking.providers)
         fragment = self._for_placeholders(profile, masks, hosts, policy)
         fragment = fragment._replace(
-            mounts=(*view.mounts, *self._own_folders(profile, path, kept)),
-            variables=tuple(masks.variables(variables)),
+            mounts=(*self._own_folders(profile, path, kept), *view.mounts),
+            variables=tuple(variables),
             files=tuple(filter(None, (copy.planned() for copy in home.copies))),
             secrets=masks.secrets(),
-            real_secrets=tuple(masks.real_secrets()),
+            real_secrets=(*masks.real_secrets(), *shown.references.secrets),
             hosts=hosts,
-            notices=(*providers.hints(profile, files, policy), *_notices(home, logins)),
+            notices=(
+                *providers.hints(profile, files, policy),
+                *_notices(home, logins),
+                *named.notices,
+            ),
             network_overrides={
                 key: value
                 for copy in home.copies
@@ -121,7 +144,7 @@ class HomePlanner:
             },
             authority_variables=profile.authority_variables,
             closed_ports=tuple(providers.closed_ports(profile, files, policy)),
-            steps=(*logins.steps, *fragment.steps, link),
+            steps=(*logins.steps, *fragment.steps, *named.steps, link),
         )
         return fragment, home, logins.source
 
@@ -173,6 +196,19 @@ def typed_variables(run: Run) -> list[str]:
     return [entry for name, entry in last.items() if name in names and entry in words]
 
 
+def _force(profile: Profile, files: AgentFiles, policy: Settings, omissions: Omissions) -> None:
+    if not policy.ask:
+        files.force(profile.bypass.settings)
+    if profile.own_sandbox and not policy.userns and any(files.values(profile.own_sandbox)):
+        files.force({profile.own_sandbox: False})
+        omissions.lines.append(
+            "its own sandbox is off, since it cannot start in flar's without --userns."
+        )
+    for copy in files.settings:
+        answered = filter(files.kept.is_answered_everywhere, copy.rules.common_answers)
+        copy.forced |= dict.fromkeys(answered, True)
+
+
 def _notices(home: AgentHome, logins: Logins) -> list[str]:
     name, files, notices = home.profile.name, home.files, []
     if logins.problem and not logins.source:
@@ -191,7 +227,7 @@ def _notices(home: AgentHome, logins: Logins) -> list[str]:
     return notices
 
 
-def _prepare(home: AgentHome) -> None:
+def _prepare(home: AgentHome, mount_points: list[str]) -> None:
     kept, path = home.files.kept, home.files.context.home
     with kept.store.changing():
         unlock(ROOT, kept.store.home)
@@ -200,6 +236,7 @@ def _prepare(home: AgentHome) -> None:
         with ROOT.sub(kept.store.home) as tree:
             extensions.drop_stale_mount_points(tree, home.profile, path)
         is_alone = kept.store.has_one_user()
+        kept.reset_mount_points(mount_points)
         kept.switch_to_own(home.profile, path, home.lacking_on_host, is_alone)
         kept.record_from_host({copy.name for copy in home.copies if copy.on_host.raw is not None})
         for copy in home.copies:

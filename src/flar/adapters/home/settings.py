@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from flar.adapters.home.copies import PrivateCopy, SettingsFile
@@ -13,7 +13,7 @@ from flar.adapters.home.kept import KeptFiles
 from flar.adapters.host.view import expand
 from flar.domain import documents
 from flar.domain.agent import HomeFile, Profile
-from flar.domain.paths import absolute
+from flar.domain.paths import absolute, within
 from flar.domain.workspace import Host, Workspace
 
 C = TypeVar("C", bound=PrivateCopy)
@@ -26,30 +26,36 @@ class AgentFiles:
     """
 
     def __init__(
-        self, host: Host, profile: Profile, workspace: Workspace, home: str, kept: KeptFiles
+        self,
+        host: Host,
+        profile: Profile,
+        workspace: Workspace,
+        home: str,
+        kept: KeptFiles,
+        granted: tuple[str, ...],
     ) -> None:
         self._profile, self.kept = profile, kept
         outside = [each for each in profile.extensions if each.startswith(("~/", "/"))]
         extensions = tuple(path for each in outside for path in expand(each, home, host.home))
-        self.context = HomeContext(host, workspace, home, extensions, self.values)
-        self.settings = self.copies(SettingsFile, profile.settings)
+        self.context = HomeContext(host, workspace, home, extensions, granted, self.values)
+        # A variable can name a file in the project, which is there as it is, and not the user's.
+        files = (file for file in profile.settings if not within(file.path, workspace.root))
+        self.settings = self.copies(SettingsFile, tuple(files))
 
     def copies(self, kind: type[C], files: tuple[HomeFile, ...]) -> list[C]:
-        host, home, copies = self.context.host, self.context.home, []
+        host, home, copies = self.context.host, self.context.home, dict[str, C]()
         for file in files:
             plain = self._profile.locate(file._replace(path=file.path.lstrip("*")), host, home)
             others = expand(file.path, home, host.home) if "*" in file.path else []
             for path in dict.fromkeys((plain, *others)):
-                copies.append(kind(file, path, self.context, self.kept))
-        return copies
+                copies.setdefault(path, kind(file, path, self.context, self.kept))
+        return list(copies.values())
 
     def values(self, setting: str) -> list[Any]:
         if ":" not in setting:
             return [self.context.host.environ.get(setting)]
-        named = self._named(setting)
-        return [
-            value for copy, path in named for value in documents.select(copy.on_host.document, path)
-        ]
+        found = ((copy.on_host.document, path) for copy, path in self.named(setting))
+        return [documents.at(d, keys) for d, path in found for keys in documents.keys_of(d, path)]
 
     def strings(self, setting: str) -> list[str]:
         lists = (each if isinstance(each, list) else [each] for each in self.values(setting))
@@ -86,15 +92,15 @@ class AgentFiles:
         """Unlike the rest, this counts what was kept from inside too."""
         return any(
             any(documents.select(document, path))
-            for copy, path in self._named(setting)
+            for copy, path in self.named(setting)
             for document in (copy.on_host.document, copy.kept_document())
         )
 
-    def force(self, settings: dict[str, str]) -> None:
+    def force(self, settings: Mapping[str, object]) -> None:
         for setting, value in settings.items():
-            for copy, path in self._named(setting):
+            for copy, path in self.named(setting):
                 copy.forced[path] = value
 
-    def _named(self, setting: str) -> list[tuple[SettingsFile, str]]:
+    def named(self, setting: str) -> list[tuple[SettingsFile, str]]:
         pattern, _, path = setting.partition(":")
-        return [(copy, path) for copy in self.settings if documents.matches(copy.name, pattern)]
+        return [(copy, path) for copy in self.settings if documents.matches(copy.called, pattern)]
