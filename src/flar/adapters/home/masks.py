@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from flar.adapters.home.copies import LoginFile, PrivateCopy
 from flar.adapters.parsing import formats
-from flar.domain import documents, exposure, homefiles, masking
+from flar.domain import documents, homefiles, masking
 from flar.domain.agent import Profile
 from flar.domain.credentials import Credential
 from flar.domain.documents import Document
@@ -81,24 +81,14 @@ class Masks:
         return tuple(masked)
 
     def real_secrets(self) -> list[str]:
-        """Those in files and the keyring. The plan itself shows the variables."""
+        """The logins that go in as they are. `exposure` finds what else looks like a secret."""
         names, places = list(self.masking.real), {place.label for place in self.masking.places}
         names += [source.label for source in self._items if source.label not in places]
         for copy in self._copies:
-            content, rules = copy.given, copy.rules
-            if content is None:
-                continue
             is_unknown = copy.on_host.raw is None or not self._profile.credentials
-            if isinstance(copy, LoginFile) and is_unknown and copy.name not in places:
+            is_login = isinstance(copy, LoginFile) and copy.given is not None
+            if is_login and is_unknown and copy.name not in places:
                 names.append(f"the file {copy.name}")
-                continue
-            if self._is_variables(copy):
-                document: Document | None = _variables_in(content)
-            elif rules.format == "raw" or copy.on_host.raw is None or rules.answers:
-                document = _parsed(content, copy)
-            else:
-                document = self.document(copy)
-            names += [f"{path} in {copy.name}" for path in exposure.secrets_in(document)]
         return names
 
     def _mask(self) -> masking.Masking:
@@ -127,10 +117,3 @@ class Masks:
 
 def _variables_in(text: bytes) -> Document:
     return {name: value for name, (value, _) in homefiles.assignments(text).items()}
-
-
-def _parsed(content: bytes, copy: PrivateCopy) -> Document | None:
-    """A copy that holds answers was rewritten as plain JSON, which is quicker to parse."""
-    if copy.rules.format == "toml":
-        return formats.parse_untrusted(content, "toml")
-    return formats.parse_untrusted(content, "json")
