@@ -13,13 +13,15 @@ from trio.socket import SocketType
 
 # This long is lost where the server speaks first, and its address has several names.
 _WAIT_SECONDS = 0.25
+# On the web's ports the client speaks first, but a busy one may take its time.
+_WEB_PORTS, _WEB_WAIT_SECONDS = (80, 443), 30
 _MAX_SIZE = 16 * 1024
 
 
-async def chosen_by(client: SocketType, names: Sequence[str]) -> str:
+async def chosen_by(client: SocketType, names: Sequence[str], port: int) -> str:
     """Takes no bytes from the connection."""
     data = b""
-    with trio.move_on_after(_WAIT_SECONDS):
+    with trio.move_on_after(_WEB_WAIT_SECONDS if port in _WEB_PORTS else _WAIT_SECONDS):
         data = await client.recv(_MAX_SIZE, socket.MSG_PEEK)
     return named_in(data, names)
 

@@ -136,7 +136,7 @@ class Tunnels:
     ) -> None:
         dialler, is_tunnel = self.dialler, port != _HTTP_PORT
         with _reset_on_failure(client):
-            name = await greeting.chosen_by(client, names) if names[1:] else names[0]
+            name = await greeting.chosen_by(client, names, port) if names[1:] else names[0]
             if self._is_intercepted(name, port):
                 await self._intercept(name, port, client)
             elif not is_tunnel and dialler.routes().upstream.gateway(name, port, is_tunnel):
