@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import socket
 from contextlib import suppress
 
@@ -11,6 +12,8 @@ from support.network import answers
 from support.scene import FLAR, PYTHON, wait_for
 from support.servers import echo, read_all
 from support.terminal import Terminal
+
+from flar.adapters.network.servers import listening
 
 # Takes `+PORT` and `-PORT` on stdin. Each server tells its clients its own port.
 SERVERS = """\
@@ -120,6 +123,22 @@ def test_auto_follows_servers_and_takes_a_free_port(scene, start, serve, port):
     tell(f"+{port + 1}")
     wait_for(lambda: behind(free) == port + 1)
     assert tell.end() == ""
+
+
+def test_auto_survives_more_servers_than_flar_has_descriptors_for(scene, start, port):
+    tell, ports = start("--publish", "auto"), range(port, port + 10)
+    tell(f"+{port}")
+    wait_for(lambda: behind(port) == port)
+    pid, limit = tell.run.pid, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (len(os.listdir(f"/proc/{pid}/fd")) + 6, limit))
+    tell(*(f"+{each}" for each in ports[1:]))
+    wait_for(lambda: port + 1 in listening("self"))
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (limit, limit))
+    wait_for(lambda: len(live(scene)["published"]) == len(ports))
+    assert [behind(each) for each in ports] == list(ports)
+    tell(*(f"-{each}" for each in ports))
+    wait_for(lambda: live(scene)["published"] == [])
+    assert (tell.end(), tell.run.returncode) == ("", 0)
 
 
 @pytest.mark.parametrize("has_interface", [False, True])

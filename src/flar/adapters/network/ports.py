@@ -195,7 +195,10 @@ class PortsService:
         wanted -= {each.inner for each in self._automatic}
         new, moved = {}, []
         for inner in sorted(wanted)[: MAX_AUTOMATIC - len(self._automatic)]:
-            listeners = self._on_host(inner)
+            try:
+                listeners = self._on_host(inner)
+            except OSError:  # flar is out of descriptors. Those that it has must still be served.
+                break
             each = Publication(listeners[0].getsockname()[1], inner)
             new[each] = self._automatic[each] = listeners
             if each.host not in (inner, self._earlier_host_port.get(inner)):
