@@ -103,6 +103,32 @@ def test_a_repository_in_the_settings_folder_does_not_make_them_shown(scene):
         assert not (scene.project / SETTINGS).exists()
 
 
+@pytest.mark.parametrize(
+    ("setup", "path"),
+    [
+        ("git init -q a; ln -s a/.git .claude", SETTINGS),
+        ("git init -q --bare .claude/skills", ".claude/skills/info/SKILL.md"),
+        ("git init -q .claude/skills", ".claude/skills/.git/SKILL.md"),
+    ],
+)
+def test_a_new_git_directory_hides_no_file_from_the_review(ignoring, setup, path):
+    ignoring.inside(f"echo .claude >> .gitignore; {setup}; {put(path)}; test -f {path}")
+    assert not (ignoring.project / path).exists()
+
+
+def test_a_link_into_the_hosts_git_directory_is_set_aside(ignoring):
+    ignoring.inside(
+        "echo .claude >> .gitignore; git branch CLAUDE.md; ln -s .git/logs/refs/heads .claude"
+    )
+    assert (ignoring.project / ".git/logs/refs/heads/CLAUDE.md").exists()
+    assert not os.path.lexists(ignoring.project / ".claude")
+
+
+def test_a_skill_that_is_cloned_keeps_its_history(ignoring):
+    ignoring.inside("echo .claude >> .gitignore; git clone -q . .claude/skills/a")
+    assert ignoring.git("-C", ".claude/skills/a", "log", "--format=%s") == "first"
+
+
 def test_a_tracked_file_that_the_run_hides_from_git_gets_the_users_version_back(scene):
     scene.repository()
     mine = scene.write("work/alpha/.mcp.json", MINE, 0o640)

@@ -46,6 +46,7 @@ _COMMAND_KEYS = ("cmd", "args", "bash", "powershell", "exec", "notify", "plugin"
 _COMMAND_SUFFIXES = ("helper", "command", "refresh", "export")
 _INTERPRETER = r"\.|source|(ba|z|da)?sh|node|bun|deno|tsx|python[\d.]*|ruby|perl|php|run"
 _SCRIPT = (".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php")
+_DOCUMENT = (".md", ".json", ".toml")
 _PROJECT_VARIABLE = r"\$\(git rev-parse[^)]*\)|\$\{[^}]*\}(?=/)|\$\w+(?=/)"
 _NOT_OBEYED = r"\.(flar-aside-[0-9a-f]{8}|log|jsonl)$"
 _START_UP = r"/\.?bin/[^/]+$|\.pth$|/((site|user)customize\.py|pyvenv\.cfg)$"
@@ -107,7 +108,9 @@ class Places:
         folder = self._listing.folders.get(place.real) if place.real is not None else None
         if place.real is None or (folder is None and not steps):
             yield place
-        elif folder and place.real not in seen and folder.area != "new git":
+        elif place.links and self._is_unlisted(place.real):
+            yield place._replace(real=place.links[-1])
+        elif folder and place.real not in seen:
             if not steps:
                 seen.add(place.real)
                 if in_dependencies(place.real) or (
@@ -116,11 +119,21 @@ class Places:
                     # Installed packages, or a link to the whole project.
                     yield place._replace(real=place.links[-1]) if place.links else place
                     return
+            # A skill can be a clone, whose history is not the agent's to read.
+            is_history = folder.area == "new git" and "/.git/" in f"{place.name}/"
             for name, entry in folder.entries():
+                if is_history and entry.kind == "file" and not name.endswith(_DOCUMENT):
+                    continue
                 if (not steps or matches(name, steps[0])) and not re.search(_NOT_OBEYED, name):
                     child = place._replace(name=f"{place.name}/{name}", real=join(place.real, name))
                     child = self._follow(child) if entry.kind == "link" else child
                     yield from self._below(child, steps[1:], seen)
+
+    def _is_unlisted(self, path: str) -> bool:
+        """Whether it is, or lies in, a folder that was not entered."""
+        while path and path not in self._listing.folders:
+            path = path.rpartition("/")[0]
+        return bool(path) and self._listing.folders[path].area in ("host git", "unread")
 
 
 def role_of(pattern: str) -> Role:
