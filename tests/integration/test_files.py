@@ -260,6 +260,17 @@ def test_a_hidden_file_that_the_host_saves_anew_is_hidden_again(scene):
     assert (output, "not hidden for a moment" in errors) == ("", True)
 
 
+@pytest.mark.parametrize("folder", ["work/alpha/config", "notes"])
+def test_so_is_one_in_a_read_only_folder(scene, folder):
+    key = scene.write(f"{folder}/key", "one")
+    script = f"read x; timeout 10 sh -c 'while test -s {key}; do sleep 0.05; done'; cat {key}"
+    run = scene.start(f"wc -c <{key}; {script}", "--ro", key.parent, "--hide", key)
+    assert run.stdout.readline() == "0\n"
+    scene.outside(f"sed -i s/one/two/ {key}")
+    output, errors = run.communicate("\n", timeout=30)
+    assert (output, "not hidden for a moment" in errors) == ("", True)
+
+
 def test_a_locked_folder_keeps_its_mode(scene):
     (scene.project / "locked").mkdir(0)
     scene.inside("true")

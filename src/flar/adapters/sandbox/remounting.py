@@ -1,4 +1,4 @@
-"""Restores a read-only or hiding mount in the work tree after the host has replaced its file.
+"""Restores a read-only or hiding mount in a host tree after the host has replaced its file.
 
 Editors save by renaming a new file over the old one, and the kernel then drops the mount.
 """
@@ -11,17 +11,18 @@ from functools import partial
 from flar.adapters.linux import libc
 from flar.adapters.linux.inotify import IN_CREATE, IN_MOVED_TO, IN_Q_OVERFLOW, Inotify
 from flar.adapters.linux.polling import readable
-from flar.adapters.linux.safefs import ABSENT, Tree, kind_of
+from flar.adapters.linux.safefs import ABSENT, ROOT, Tree, kind_of
 from flar.adapters.sandbox.live import LiveSandbox
 from flar.adapters.sandbox.namespaces import MS_BIND, make_read_only
 from flar.domain.errors import SandboxError
 from flar.domain.mounts import Layout, Mount
-from flar.domain.paths import parents
+from flar.domain.paths import parents, within
 from flar.domain.plan import Plan
 from flar.domain.run import Finding, Report, Run
 
 _POLL_SECONDS = 0.2
 _TRIES = 10
+_HIDING = ("blank", "empty")
 MS_REC = 0x4000
 
 
@@ -53,31 +54,31 @@ class Remounter:
 
 
 def _protections(plan: Plan) -> dict[Mount, str]:
-    """Each mount that keeps the sandbox from a part of a writable host tree, with that tree."""
+    """Each mount that keeps the sandbox from a part of a host tree, with that tree."""
     layout, found = Layout(plan.mounts), {}
     # An overlay is writable on purpose.
     overlaid = {overlay.path for overlay in plan.overlays}
     for mount in plan.mounts:
         above = layout.above(mount.dest)
-        covers = mount.kind in ("ro", "blank", "empty") or (
-            mount.kind == "rw" and not mount.shows_host
-        )
+        is_writable = above is not None and above.kind == "rw"
+        guards = mount.kind == "ro" or (mount.kind == "rw" and not mount.shows_host)
         # A `.git` that the host makes anew is a new repository, which the review deals with.
-        if covers and above and above.kind == "rw" and above.shows_host:
+        if above and above.shows_host and (mount.kind in _HIDING or (guards and is_writable)):
             if os.path.basename(mount.dest) != ".git" and mount.dest not in overlaid:
-                while (top := layout.above(above.dest)) and top.kind == "rw" and top.shows_host:
+                while (top := layout.above(above.dest)) and top.shows_host:
                     above = top
                 found[mount] = above.dest
     return found
 
 
 def _restore(mount: Mount, sandbox: LiveSandbox, report: Report) -> None:
-    hides = mount.kind in ("blank", "empty")
+    hides = mount.kind in _HIDING
     for _ in range(_TRIES):
         if _is_in_place(sandbox.root, mount) or readable([sandbox.ended], 0):
             return
         if sandbox.mounts.run(partial(_cover, sandbox.root, mount.dest, hides)) and hides:
-            name = os.path.relpath(mount.dest, sandbox.run.workspace.root)
+            root = sandbox.run.workspace.root
+            name = os.path.relpath(mount.dest, root) if within(mount.dest, root) else mount.dest
             report(Finding(f"{name} was written anew, and was not hidden for a moment."))
     raise SandboxError(f"cannot protect {mount.dest} again after it was replaced.")
 
@@ -90,8 +91,12 @@ def _is_in_place(root: Tree, mount: Mount) -> bool:
         return True
     try:
         status = os.fstat(handle)
-        if kind_of(status) == "link" or os.fstatvfs(handle).f_flag & os.ST_RDONLY:
+        if kind_of(status) == "link":
             return True
+        if os.fstatvfs(handle).f_flag & os.ST_RDONLY:
+            # In a read-only folder, the host's own file is read-only too.
+            own = ROOT.stat(mount.dest) if mount.kind in _HIDING else None
+            return not (own and os.path.samestat(status, own))
         return mount.kind == "rw" and os.path.samestat(status, os.lstat(mount.source))
     finally:
         os.close(handle)
