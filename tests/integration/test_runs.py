@@ -192,6 +192,20 @@ def test_a_restriction_holds_while_any_run_has_it(scene, flags):
     assert scene.inside("cat .env", cwd=folder).stdout == "canary"
 
 
+def test_an_approval_does_not_lift_what_a_run_removed_while_the_question_was_open(scene):
+    scene.write("work/alpha/secret", "canary")
+    scene.write("work/alpha/.flar.json", {"hide": ["secret"], "allow_ports": [5432]})
+    run = scene.start("""read x; echo '{"allow_ports": [5432]}' >.flar.json""")
+    with Terminal(scene, FLAR, "trust") as terminal:
+        terminal.expect("Allow this")
+        run.communicate("\n", timeout=30)
+        terminal.press("y\n")
+        assert terminal.wait() == 0
+    assert scene.inside("cat secret").stdout == ""
+    assert "no longer hide" in scene.flar("trust", "--yes").stderr
+    assert scene.inside("cat secret").stdout == "canary"
+
+
 def test_old_records_are_pruned(scene):
     scene.inside("true")
     (first,) = (folder := scene.store("projects") / "runs").iterdir()

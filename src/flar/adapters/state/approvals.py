@@ -22,6 +22,8 @@ TRUST, HELD = "trust.json", "held.json"
 class StoredApprovals:
     def __init__(self, stores: FolderStores, runs: RunRecords, configs: Configs) -> None:
         self._stores, self._runs, self._configs = stores, runs, configs
+        self._seen: dict[str, Settings] = {}
+        """By folder, what was held when `state` was last asked."""
 
     def state(self, workspace: Workspace) -> ProjectState:
         # The runs come first: one that finishes meanwhile has written `held` before it goes.
@@ -32,12 +34,17 @@ class StoredApprovals:
                 had = (r.restrictions.get(workspace.root) for r in self._runs.unfinished(folder))
                 in_use = reduce(policy.tightest, filter(None, had), in_use)
         store = self._stores.of(None, workspace)
-        return ProjectState(store.read(TRUST), held_in(store), in_use)
+        self._seen[workspace.root] = held = held_in(store)
+        return ProjectState(store.read(TRUST), held, in_use)
 
     def approve(self, workspace: Workspace, widening: Settings) -> None:
+        """Lifts only what the user was shown: a run may have ended while the question was open."""
         store = self._stores.of(None, workspace)
-        store.write(TRUST, widening.canonical())
-        store.write(HELD, None)
+        with store.in_use(), store.changing():
+            store.write(TRUST, widening.canonical())
+            seen = self._seen.get(workspace.root, Settings())
+            held = policy.removed_restrictions(held_in(store), seen)
+            store.write(HELD, held.canonical() if held.explicit else None)
 
     def revoke(self, workspace: Workspace) -> None:
         self._stores.of(None, workspace).write(TRUST, None)
