@@ -172,6 +172,17 @@ def test_a_link_that_the_sandbox_put_in_the_way_is_not_followed(scene, live):
     assert ask("test -e /usr/bin/file -a ! -s /usr/bin/file")[0] == 1
 
 
+def test_a_path_that_could_not_be_mounted_is_mounted_at_the_next_try(scene, live):
+    notes = scene.folder("notes")
+    ask = live()
+    assert ask("ln -s /tmp ~/notes")[0] == 0
+    scene.flar("allow", "--rw", notes, status=1)
+    assert ask("rm ~/notes && mkdir ~/notes")[0] == 0
+    scene.flar("allow", "--rw", notes)
+    assert ask("touch ~/notes/work")[0] == 0
+    assert os.listdir(notes) == ["work"]
+
+
 def test_no_sandbox_reaches_the_channel(scene, live):
     ask = live("-network", "host")
     wait_for(lambda: list(scene.state.rglob("control.socket")))

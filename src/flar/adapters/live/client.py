@@ -1,12 +1,15 @@
 """`flar allow`'s side of a live run."""
 
+import os
 from collections.abc import Sequence
 
+from flar.adapters.linux.safefs import ABSENT, ROOT, Tree, resolve_links
 from flar.adapters.live import control, paths
 from flar.adapters.live.entry import entry_to
 from flar.adapters.state import writable
 from flar.adapters.state.record import record_widening
-from flar.domain.mounts import Mount
+from flar.domain.mounts import Mount, same
+from flar.domain.paths import within
 from flar.domain.policy import Settings
 from flar.domain.run import Run
 from flar.domain.widening import AddedTree, Widening
@@ -18,7 +21,11 @@ class LiveRunClient:
         self._host = host
 
     def mounts(self, run: Run) -> list[Mount]:
-        return entry_to(run).mounts
+        """The launch's, and the writable ones since. The policy also has those that failed."""
+        entry, real = entry_to(run), (resolve_links(path)[1] for path in run.policy.rw)
+        outside = (path for path in real if not within(path, run.workspace.root))
+        added = [same("rw", path, "--rw") for path in outside if _is_writable(entry.root, path)]
+        return [*added, *entry.mounts]
 
     def send(self, run: Run, request: Widening) -> list[str] | None:
         return control.send(run, request)
@@ -28,3 +35,17 @@ class LiveRunClient:
         writable.remember(self._host, (each.top.dest for each in trees if each.top.kind == "rw"))
         record_widening(run, Settings(ro=settings.ro, rw=settings.rw))
         paths.add(entry_to(run), trees)
+
+
+def _is_writable(root: Tree, path: str) -> bool:
+    """Whether the sandbox can write the host's own entry there."""
+    try:
+        handle = root.handle(path)
+    except ABSENT:
+        return False
+    try:
+        own = ROOT.stat(path)
+        is_read_only = os.fstatvfs(handle).f_flag & os.ST_RDONLY
+        return bool(own and os.path.samestat(own, os.fstat(handle)) and not is_read_only)
+    finally:
+        os.close(handle)

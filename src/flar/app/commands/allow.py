@@ -9,7 +9,6 @@ from flar.app.resolver import PolicyResolver
 from flar.domain import run as runs
 from flar.domain import widening
 from flar.domain.errors import UsageError
-from flar.domain.mounts import same
 from flar.domain.policy import Settings
 from flar.domain.ports import LiveRuns, Runs, SavedSettings, Terminal
 from flar.domain.run import Run
@@ -66,13 +65,8 @@ class Allow:
         plan = self._planner.plan(run._replace(policy=policy, agent=""), ())
         trees = []
         if paths := [self._real_path(path) for path in (*settings.ro, *settings.rw)]:
-            added = (same("rw", self._real_path(path), "--rw") for path in run.policy.rw)
-            root = run.workspace.root
-            mounts = [
-                *(each for each in added if not each.dest.startswith(f"{root}/")),
-                *self._live.mounts(run),
-            ]
-            trees = widening.added_trees(paths, plan.mounts, mounts, root)
+            mounts = self._live.mounts(run)
+            trees = widening.added_trees(paths, plan.mounts, mounts, run.workspace.root)
         new = tuple(mount for tree in trees for mount in (tree.top, *tree.below, *tree.links))
         lines = self._live.send(run, Widening(settings, new))
         if trees:
