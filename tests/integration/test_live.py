@@ -183,6 +183,20 @@ def test_a_path_that_could_not_be_mounted_is_mounted_at_the_next_try(scene, live
     assert os.listdir(notes) == ["work"]
 
 
+@pytest.mark.parametrize(
+    ("grant", "obstacle"), [("registries", "true"), ("fetch", "rm -r ~/.flar/git; : >~/.flar/git")]
+)
+def test_a_grant_that_fails_leaves_nothing_open(scene, live, grant, obstacle):
+    ask = live()
+    assert ask(obstacle)[0] == 0
+    listening = ask("cat /proc/net/tcp | grep -c 0100007F:1538")
+    scene.flar("allow", "-allow-port", "5432", "--grant", grant, status=1)
+    assert ask("cat /proc/net/tcp | grep -c 0100007F:1538") == listening
+    assert ask("test -d ~/.flar/git || rm ~/.flar/git")[0] == 0
+    scene.flar("allow", "-allow-port", "5432")
+    assert ask("cat /proc/net/tcp | grep -c 0100007F:1538") != listening
+
+
 def test_no_sandbox_reaches_the_channel(scene, live):
     ask = live("-network", "host")
     wait_for(lambda: list(scene.state.rglob("control.socket")))

@@ -20,6 +20,7 @@ from flar.adapters.sandbox.live import LiveSandbox
 from flar.adapters.state.record import record_widening
 from flar.domain import widening
 from flar.domain.errors import FlarError, describe
+from flar.domain.policy import Settings
 from flar.domain.run import Finding, Report, Run
 from flar.domain.widening import Widening
 
@@ -75,13 +76,24 @@ class ControlService:
                     ROOT.write(path.removesuffix("request") + "answer", json.dumps(answer).encode())
 
     def _widen(self, request: Widening) -> list[str]:
+        """No service can take a change back. So grants go alone, before any port is opened."""
+        grants = Settings(grants=request.settings.grants)
+        if not grants.explicit or grants == request.settings:
+            return self._apply(request)
+        lines = self._apply(Widening(grants))
+        try:
+            return list(dict.fromkeys(lines + self._apply(request)))
+        except (FlarError, OSError) as error:
+            raise FlarError(f"{describe(error)} Only --grant was allowed.") from None
+
+    def _apply(self, request: Widening) -> list[str]:
         sandbox = self._sandbox
         run, plan = sandbox.run, sandbox.plan
         sandbox.run = run._replace(policy=run.policy.overridden_by(request.settings))
         try:
             sandbox.plan = widening.widened(plan, sandbox.run.policy, request.mounts)
             lines = [line for service in self._services for line in service.widen(sandbox)]
-        except FlarError:
+        except (FlarError, OSError):
             sandbox.run, sandbox.plan = run, plan
             raise
         record_widening(run, request.settings)
