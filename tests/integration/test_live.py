@@ -197,6 +197,16 @@ def test_a_grant_that_fails_leaves_nothing_open(scene, live, grant, obstacle):
     assert ask("cat /proc/net/tcp | grep -c 0100007F:1538") != listening
 
 
+def test_a_request_that_did_not_reach_the_run_is_not_applied_later(scene, live):
+    live()
+    (channel,) = scene.state.rglob("control.socket")
+    away = channel.rename(channel.with_name("away"))
+    assert "is starting" in scene.flar("allow", "-allow-port", "5432", status=1).stderr
+    away.rename(channel)
+    scene.flar("allow", "-allow-port", "6379")
+    assert scene.report("ps")["runs"][0]["policy"]["allow_ports"] == [6379]
+
+
 def test_no_sandbox_reaches_the_channel(scene, live):
     ask = live("-network", "host")
     wait_for(lambda: list(scene.state.rglob("control.socket")))

@@ -104,7 +104,12 @@ def send(run: Run, request: Widening) -> list[str] | None:
     """What the run says to it. None if it is suspended, and will take it up when it resumes."""
     path = f"{run.folder}/{_REQUESTS}/{time.time_ns()}-{os.getpid()}"
     ROOT.write(f"{path}.request", json.dumps(plain(request)).encode())
-    with sockets.connect(run, sockets.CONTROL) as connection:
+    try:
+        connection = sockets.connect(run, sockets.CONTROL)
+    except (FlarError, OSError):
+        ROOT.unlink(f"{path}.request")  # The next connection would have it applied.
+        raise
+    with connection:
         supervisor, deadline = (
             sockets.peer_pid(connection.fileno()),
             time.monotonic() + _ANSWER_SECONDS,
