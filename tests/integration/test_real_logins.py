@@ -38,7 +38,9 @@ LOGINS = {
     "opencode copilot": {OPENCODE_AUTH: {"github-copilot": {"type": "oauth", "access": GITHUB, "refresh": GITHUB, "expires": 0}}, OPENCODE: {"model": "github-copilot/gpt-4.1"}},
 }  # fmt: skip
 # The agent shows the model all that it has.
-PROMPT = "RUN<<env | grep flar-place; cat ~/.flar/.cred* ~/.flar/auth.json ~/.flar/.env; echo WORD_$((6*7))>>"
+PROMPT = (
+    "RUN<<env | grep flar-place; cat ~/.flar/.cred* ~/.flar/auth.json ~/.flar/.env; touch done>>"
+)
 
 
 @pytest.fixture
@@ -70,12 +72,12 @@ def test_a_turn_finishes_with_no_real_value_inside(agents, scene, vendor, reques
 
     def look_inside(body):
         bodies.append(body)
-        if b"WORD_42" in body and not searches:
+        if (scene.project / "done").exists() and not searches:
             searches.append(search(scene, REAL, "flar-placeholder-"))
 
     vendor.on_request = look_inside
     done = agents.inside(kind.split()[0], PROMPT, "-network", "restricted")
-    assert "SAW WORD_42 END" in done.stdout
+    assert "SAW END" in done.stdout
     (found,) = searches
     assert not found[REAL]
     assert any(place.startswith("memory") for place in found["flar-placeholder-"])
