@@ -119,6 +119,22 @@ def test_a_failure_on_the_host_is_explained(scene, ssh_key, setup, message):
     assert not (scene.home / "canary").exists()
 
 
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "ln -s ~/work/beta/run ~/tools/ssh-keygen",
+        "git config --global gpg.ssh.program ~/work/beta/run",
+    ],
+)
+def test_a_program_that_another_projects_run_wrote_is_not_run(scene, ssh_key, setup):
+    plant = f"printf '#!/bin/sh\\ntouch {scene.home}/canary' >run; chmod +x run"
+    scene.inside(plant, cwd=scene.other)
+    scene.outside(setup)
+    said = scene.inside(f"{COMMIT} x -S", *SIGN, status=128).stderr
+    assert not (scene.home / "canary").exists()
+    assert "a sandbox could have written" in said
+
+
 def test_a_passphrase_is_not_asked_for_on_the_agent_s_terminal(scene, gpg_key):
     scene.write(".gnupg/gpg-agent.conf", "s2k-count 65536\n")
     scene.outside(

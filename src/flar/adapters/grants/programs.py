@@ -8,6 +8,7 @@ from glob import glob
 
 from flar.adapters.host.programs import for_the_host, trusted_path
 from flar.adapters.linux.safefs import ROOT, RefusedFileError, resolve_links
+from flar.adapters.state.writable import was_ever_writable
 from flar.domain.errors import FlarError
 from flar.domain.paths import absolute, within_any
 from flar.domain.run import Run
@@ -66,12 +67,20 @@ class HostPrograms:
         """Raises if a command or a setting names anything that the sandbox can change."""
         words = [word for word in _words(text) if "/" not in word]
         names = [*words, *(f"git-credential-{word}" for word in words)]
-        programs = (path for name in names for path in self._on_path(name, self._path))
+        programs = [path for name in names for path in self._on_path(name, self._path)]
         if self._names_writable_path(text) or any(map(self.is_writable, programs)):
             raise HostError(
                 f"on the host, {what} leads to a file that the sandbox can change, so flar does "
                 "not use it. Move that file out of the project."
             )
+        for program in (*programs, *filter(_is_program, self._paths_in(text))):
+            links, real = resolve_links(program)
+            steps = [step for step in (real, *dict(links)) if not within_any(step, self._gitdirs)]
+            if was_ever_writable(self._host, steps):
+                raise HostError(
+                    f"on the host, {what} leads to a program that a sandbox could have written, "
+                    "so flar does not run it. Install it outside every project."
+                )
 
     def check_ssh(self, command: str) -> None:
         self.check("the ssh command", command)
@@ -111,11 +120,14 @@ class HostPrograms:
         return lines
 
     def _names_writable_path(self, text: str) -> bool:
+        return any(map(self.is_writable, self._paths_in(text)))
+
+    def _paths_in(self, text: str) -> Iterable[str]:
         text = re.sub(r"\$\{?HOME\b\}?|%d(?=/)", lambda _: self._host.home, text)
         # A path with a space in it may be quoted, escaped, or the whole text.
         quoted = re.findall(r'"([^"]*)"', text) + re.findall("'([^']*)'", text)
         paths = map(self._expanded, (text, *text.split(":"), *quoted, *_words(text)))
-        return any(self.is_writable(path) for path in set(paths) if _is_path(path))
+        return filter(_is_path, set(paths))
 
     def _expanded(self, word: str) -> str:
         return re.sub(r"\A(~|\$\{?HOME\}?)(?=/)", lambda _: self._host.home, word)
@@ -123,7 +135,11 @@ class HostPrograms:
     @staticmethod
     def _on_path(name: str, search: str) -> Iterator[str]:
         paths = (f"{folder}/{name}" for folder in search.split(":"))
-        return (path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK))
+        return filter(_is_program, paths)
+
+
+def _is_program(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)
 
 
 def _words(text: str) -> Iterable[str]:
