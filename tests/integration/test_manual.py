@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import json
 import re
 from pathlib import Path
 
@@ -42,15 +43,19 @@ def test_a_command(scene, line):
     scene.write(scene.project / ".env", "")
     scene.folder("notes")
     (scene.bin / "flar").symlink_to(FLAR)
-    for name in ("claude", "codex", "npm"):
+    for name in ("claude", "codex", "npm", "npx"):
         scene.stand_in(name)
         scene.write(f".bun/bin/{name}", "#!/bin/sh", 0o755)
     scene.env["PATH"] = f"{scene.home}/.bun/bin:{scene.env['PATH']}"
+    scene.env["SENTRY_AUTH_TOKEN"] = "made-up-token"
+    scene.write(".config/gh/hosts.yml", "github.com:\n  user: me\n  oauth_token: made-up-token\n")
+    scene.write(".npmrc", "registry=https://mirror.example.com/npm/\n")
+    if re.match(r"flar (diff|undo)", line):
+        scene.inside("echo two >> file")
+        line = line.replace("flar undo", "flar undo --yes")
     # Examples may publish the same port, so each has a network of its own.
-    assert (
-        "flar: "
-        not in scene.run("unshare", "-Urn", "sh", "-c", f"ip link set lo up; {line}").stderr
-    )
+    said = scene.run("unshare", "-Urn", "sh", "-c", f"ip link set lo up; {line}").stderr
+    assert re.findall(r"flar: (?!saved|undone).*", said) == []
 
 
 @pytest.mark.parametrize("block", blocks("json"))
@@ -62,11 +67,13 @@ def test_a_config(scene, block):
 @pytest.mark.parametrize("block", blocks("toml"))
 def test_a_profile(scene, block):
     scene.write(".config/flar/agents/mine.toml", block)
-    scene.write(".mine/token", "logged in\n")
+    scene.write(".mine/auth.json", {"key": "made-up-key-0123456789", "user": "me"})
     scene.write(".mine/chats/1.jsonl", {"cwd": str(scene.project)})
     scene.write(".mine/chats/2.jsonl", {"cwd": str(scene.other)})
-    scene.stand_in("mine", 'echo "$@"; cat ~/.mine/token; ls ~/.mine/chats')
-    assert scene.flar("-m", "mine").stdout == "--yes\nlogged in\n1.jsonl\n"
+    scene.stand_in("mine", 'echo "$@"; ls ~/.mine/chats; cat ~/.mine/auth.json')
+    flag, chats, login = scene.flar("-m", "mine").stdout.split("\n", 2)
+    assert (flag, chats, json.loads(login)["user"]) == ("--yes", "1.jsonl", "me")
+    assert json.loads(login)["key"] != "made-up-key-0123456789"
 
 
 def test_every_flag_and_key_is_in_the_manual():
