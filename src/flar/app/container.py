@@ -181,7 +181,7 @@ class Container:
             Singleton(HintService, connections),
             entry,
             grants,
-            Singleton(ControlService, List(ports, grants, credentials)),
+            Singleton(ControlService, List(grants, credentials, ports)),
             Singleton(ImageService, host, streams),
             browser,
             Singleton(KeyringService),
