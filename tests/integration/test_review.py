@@ -362,3 +362,18 @@ def test_a_very_long_path_does_not_stop_the_review(ignoring):
 
 def test_what_is_too_deep_to_review_is_reported(scene):
     assert "could not review d/d/" in scene.inside("mkdir -p " + "d/" * 300).stderr
+
+
+COSTLY = {
+    "variables": "open('.mcp.json', 'w').write(json.dumps({'command': '${' * 2_000_000}))",
+    "long name": "open('AGENTS.md', 'w').write('@' + 'a/' * 2_000_000)",
+    "chain of links": "for n in range(1200): os.mkdir(f'd{n}'); os.symlink(f'../d{n + 1}', f'd{n}/l')\nos.symlink('../d0', '.claude/skills')",
+    "blank lines": "os.system('git init -q a; touch a/.mcp.json'); open('a/.git/config', 'a').write('\\n' * 2_000_000)",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", COSTLY)
+def test_no_input_keeps_the_review_from_ending(ignoring, case):
+    ignoring.write(ignoring.project / "make.py", f"import json, os\n{COSTLY[case]}\n")
+    assert "not finished" not in ignoring.inside(f"{put(SETTINGS)}; python3 make.py").stderr
+    assert not (ignoring.project / SETTINGS).exists()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from flar.domain.documents import matches
-from flar.domain.manifest import Area, Entry, Manifest, in_dependencies, join
+from flar.domain.manifest import MAX_DEPTH, Area, Entry, Manifest, in_dependencies, join
 from flar.domain.paths import within
 
 Role = Literal["settings", "instructions", "script", "mentioned", "named"]
@@ -47,7 +47,7 @@ _COMMAND_SUFFIXES = ("helper", "command", "refresh", "export")
 _INTERPRETER = r"\.|source|(ba|z|da)?sh|node|bun|deno|tsx|python[\d.]*|ruby|perl|php|run"
 _SCRIPT = (".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php")
 _DOCUMENT = (".md", ".json", ".toml")
-_PROJECT_VARIABLE = r"\$\(git rev-parse[^)]*\)|\$\{[^}]*\}(?=/)|\$\w+(?=/)"
+_PROJECT_VARIABLE = r"\$\(git rev-parse[^)]{0,100}\)|\$\{[^}]{0,100}\}(?=/)|\$\w+(?=/)"
 _NOT_OBEYED = r"\.(flar-aside-[0-9a-f]{8}|log|jsonl)$"
 _START_UP = r"/\.?bin/[^/]+$|\.pth$|/((site|user)customize\.py|pyvenv\.cfg)$"
 
@@ -108,7 +108,7 @@ class Places:
         folder = self._listing.folders.get(place.real) if place.real is not None else None
         if place.real is None or (folder is None and not steps):
             yield place
-        elif place.links and self._is_unlisted(place.real):
+        elif place.links and (place.name.count("/") > MAX_DEPTH or self._is_unlisted(place.real)):
             yield place._replace(real=place.links[-1])
         elif folder and place.real not in seen:
             if not steps:

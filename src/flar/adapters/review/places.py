@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 MAX_SETTINGS = 4 << 20
 _MAX_NAMED = 1000
+_MAX_PATH = 4096
 _MAX_WITH_COMMENTS = 64 << 10
 _WITH_HOOKS = ("settings.json", "hooks.json")
 
@@ -59,7 +60,11 @@ class PlaceFinder:
         def add(names: list[str], start: str, base: str, role: Role) -> None:
             for name in names[:_MAX_NAMED]:
                 path = review.relative(posixpath.normpath(posixpath.join(root, start, name)), root)
-                if path and max(map(len, os.fsencode(path).split(b"/"))) < 256:
+                if (
+                    path
+                    and len(path) < _MAX_PATH
+                    and max(map(len, os.fsencode(path).split(b"/"))) < 256
+                ):
                     named = places.at("", path, role)._replace(base=base)
                     pending.append(_unless_rebuildable(named, listing))
 

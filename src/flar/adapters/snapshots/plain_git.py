@@ -105,6 +105,6 @@ def _config(common: str) -> bytes:
         own = b""  # If git needs one of the settings, it fails and says so.
     lines = [b"[core]\nrepositoryformatversion = 1\nlogAllRefUpdates = true"]
     for key, section in _KEPT_SETTINGS.items():
-        for value in re.findall(rb"(?mi)^\s*%s\s*=([^\n\\]*)$" % key.encode(), own):
+        for value in re.findall(rb"(?mi)^[ \t]*%s[ \t]*=([^\n\\]*)$" % key.encode(), own):
             lines.append(b"[%s]\n%s =%s" % (section.encode(), key.encode(), value))
     return b"\n".join((*lines, b""))
