@@ -206,6 +206,14 @@ def test_an_approval_does_not_lift_what_a_run_removed_while_the_question_was_ope
     assert scene.inside("cat secret").stdout == "canary"
 
 
+def test_removing_a_link_does_not_make_its_read_only_target_writable(scene):
+    scene.write("work/alpha/real/file", "kept")
+    (scene.project / "link").symlink_to("real")
+    scene.write("work/alpha/.flar.json", {"ro": ["link"]})
+    scene.inside("rm link")
+    scene.assert_denied("echo changed >real/file")
+
+
 def test_old_records_are_pruned(scene):
     scene.inside("true")
     (first,) = (folder := scene.store("projects") / "runs").iterdir()

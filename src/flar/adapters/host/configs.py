@@ -54,13 +54,16 @@ class JsonConfigs:
         settings = self._read(path, real).checked(path, workspace.root, self._host.home)
         # What is hidden is the link's target. Taking the link away must not bring that back.
         rules = [each if is_pattern(each) else resolve_links(each)[1] for each in settings.hide]
+        # The same for what is read-only, if the link and its target are both in the project.
+        ro = tuple(_target_within(each, workspace.root) for each in settings.ro)
         # `/config/key` also reads as an absolute path. That needs no trust if it cannot be one.
         return settings._replace(
+            ro=ro,
             hide=tuple(
                 rule
                 for rule in rules
                 if workspace.root + rule not in settings.hide or ROOT.kind(rule.split("/")[1])
-            )
+            ),
         )
 
     def _read(self, path: str, real: str) -> Settings:
@@ -82,6 +85,11 @@ class JsonConfigs:
             if problem.startswith("unknown key"):
                 problem += f". The keys are: {', '.join(Settings._fields)}"
         raise UsageError(f"{path}: {problem}. Fix or remove the file.")
+
+
+def _target_within(path: str, root: str) -> str:
+    real = resolve_links(path)[1]
+    return real if within(path, root) and within(real, root) else path
 
 
 def _parse(raw: bytes) -> Document:
