@@ -253,3 +253,17 @@ def test_the_agents_own_commands_save_servers_and_plugins(agents, scene):
     scene.flar(*flags, "codex", "--", "mcp", "add", "added", "--", "true")
     assert "added" in scene.flar(*flags, "codex", "--", "mcp", "list").stdout
     assert "added" not in (scene.home / ".codex/config.toml").read_text()
+
+
+def test_claudes_shell_works_when_the_project_turns_its_sandbox_on(agents, scene):
+    scene.write(scene.project / ".claude/settings.local.json", {"sandbox": {"enabled": True}})
+    said = agents.inside("claude", "RUN<<touch ran>>").stderr
+    assert (scene.project / "ran").exists()
+    assert ("--userns" in said, "Sandbox" in said) == (True, False)
+
+
+def test_a_large_folder_is_one_mount_and_flar_says_so(scene):
+    for number in range(65):
+        skill(scene, ".claude/skills", f"WORD_{number}")
+    done = scene.inside("ls ~/.claude/skills | wc -l; grep -c skills /proc/self/mounts", *CLAUDE)
+    assert (done.stdout, "more than 64" in done.stderr) == ("65\n1\n", True)

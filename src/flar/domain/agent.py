@@ -187,6 +187,16 @@ class Hint(NamedTuple):
     """The value that counts as on. By default any but 0 and false."""
 
 
+class OwnSandbox(NamedTuple):
+    """A sandbox of the agent's, which is turned off without --userns."""
+
+    setting: str = ""
+    project_files: tuple[str, ...] = ()
+    """JSON files of the project that overrule that setting."""
+    policy_file: str = ""
+    """One that overrules those. flar makes it if the host has no such policy."""
+
+
 class Finder(NamedTuple):
     """Where sessions are, and how each says which folder it belongs to."""
 
@@ -315,8 +325,7 @@ class Profile(NamedTuple):
     """The same, among the agent's arguments."""
     withheld: tuple[str, ...] = ()
     """Paths and `$VARIABLES` that can hold a key. flar names those that the host has."""
-    own_sandbox: str = ""
-    """A setting that turns on a sandbox of the agent's. It is forced off without --userns."""
+    own_sandbox: OwnSandbox = OwnSandbox()
     server_settings: tuple[str, ...] = ()
     """Settings that hold an MCP server's `command` and `args`. Its program is mounted likewise."""
     environment: dict[str, str] = {}

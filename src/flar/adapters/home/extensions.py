@@ -15,8 +15,8 @@ from flar.domain.paths import absolute, parents, within, within_any
 
 _DEPTH = 4
 _LINK_DEPTH = 3
-MAX_ENTRIES = 200
-"""Each is a mount. A folder with more is one mount, and takes nothing new inside."""
+MAX_ENTRIES = 64
+"""Each is a mount, of about 0.5 ms. A folder with more is one mount, and takes nothing new."""
 
 
 class Extensions:
@@ -30,6 +30,7 @@ class Extensions:
         self.references = References(
             view, context.host, context.workspace, variables, tuple(private), context.granted
         )
+        self.lines: list[str] = []
         self.open_folders: dict[str, str] = {}
         """For each folder that takes new entries inside, where the store has those."""
 
@@ -104,6 +105,11 @@ class Extensions:
         # A log that a hook starts later must not appear either, so its folder is never one mount.
         split = {folder for each in left_out for folder in parents(each)}
         is_small = len(ROOT.entries(real)) <= MAX_ENTRIES
+        if is_open and not (is_small or left_out):
+            self.lines.append(
+                f"nothing can be added inside to {path}, which has more than {MAX_ENTRIES} "
+                "entries. Add it on the host, or to the project."
+            )
         if not (left_out or (is_small and (is_open or has_scripts))):
             return
         del mounts[count]

@@ -185,6 +185,8 @@ class StoredLayers:
                     pairs = ((path, path.removeprefix(f"{top}/")) for path in files)
                     yield from (pair for pair in pairs if pair[1] not in logins)
                 for pattern in profile.open_folders:
+                    if pattern[0] not in "~/" and not os.path.isdir(f"{host_home}/{pattern}"):
+                        continue
                     top = _open_folder(pattern)
                     for name, _ in tree.entries(f"{folder}/{top}"):
                         if f"{top}/{name}" not in mount_points:

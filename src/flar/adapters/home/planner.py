@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from flar.adapters.credentials.ca import CertificateAuthority
 from flar.adapters.credentials.keyring.reader import KeyringReader
-from flar.adapters.home import extensions, providers
+from flar.adapters.home import extensions, own_sandbox, providers
 from flar.adapters.home.copies import LoginFile, PrivateCopy
 from flar.adapters.home.kept import KeptFiles
 from flar.adapters.home.logins import Logins
@@ -26,7 +26,7 @@ from flar.domain.agent import Profile
 from flar.domain.agent_ports import LoginSource
 from flar.domain.mounts import Mount, fresh
 from flar.domain.paths import absolute
-from flar.domain.plan import PlanFragment, Step, private_folder
+from flar.domain.plan import PlanFragment, PrivateFile, Step, private_folder
 from flar.domain.policy import DEFAULTS, Settings
 from flar.domain.ports import Profiles
 from flar.domain.run import Run
@@ -96,6 +96,7 @@ class HomePlanner:
         for each, reason in shown.references.withheld.items():
             omissions.add_path(each, reason)
         omissions.scrub()
+        omissions.lines += shown.lines
         logins = Logins(profile, files, self._keyring, view, policy.login)
         others = (other for other in self._profiles.all.values() if other.name != name)
         others_keys = {variable for other in others for variable in other.login.variables}
@@ -108,7 +109,11 @@ class HomePlanner:
         environ |= {v.name: v.value for v in environment.requested(host.environ, typed)}
         copies, key = (*files.settings, *logins.files), self._ca.placeholder_key
         masks = Masks(profile, policy, key, environ, copies, logins.secrets)
-        _force(profile, files, policy, omissions)
+        _force(profile, files, policy)
+        overrides: list[PrivateFile] = []
+        if profile.own_sandbox.setting and not policy.userns:
+            overrides, lines = own_sandbox.turn_off(profile.own_sandbox, files)
+            omissions.lines += lines
         variables = masks.variables(variables)
         asked_for = (re.split("[=@]", each)[0] for each in (*policy.env, *policy.secrets))
         omissions.add_variables((*(each.name for each in variables), *asked_for))
@@ -128,7 +133,7 @@ class HomePlanner:
         fragment = fragment._replace(
             mounts=(*self._own_folders(profile, path, kept), *view.mounts),
             variables=tuple(variables),
-            files=tuple(filter(None, (copy.planned() for copy in home.copies))),
+            files=(*filter(None, (copy.planned() for copy in home.copies)), *overrides),
             secrets=masks.secrets(),
             real_secrets=(*masks.real_secrets(), *shown.references.secrets),
             hosts=hosts,
@@ -196,14 +201,9 @@ def typed_variables(run: Run) -> list[str]:
     return [entry for name, entry in last.items() if name in names and entry in words]
 
 
-def _force(profile: Profile, files: AgentFiles, policy: Settings, omissions: Omissions) -> None:
+def _force(profile: Profile, files: AgentFiles, policy: Settings) -> None:
     if not policy.ask:
         files.force(profile.bypass.settings)
-    if profile.own_sandbox and not policy.userns and any(files.values(profile.own_sandbox)):
-        files.force({profile.own_sandbox: False})
-        omissions.lines.append(
-            "its own sandbox is off, since it cannot start in flar's without --userns."
-        )
     for copy in files.settings:
         answered = filter(files.kept.is_answered_everywhere, copy.rules.common_answers)
         copy.forced |= dict.fromkeys(answered, True)
