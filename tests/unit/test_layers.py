@@ -46,6 +46,10 @@ def test_a_stored_layer_gives_back_the_change_and_fits_any_host(before, after, o
     assert isinstance(layers.applied(other, layer), dict)
 
 
+def test_an_agents_empty_defaults_are_no_change():
+    assert layers.updated({}, {}, {}, {"projects": {"p": {"tools": [], "servers": {}}}}) == {}
+
+
 def test_a_layer_cannot_take_a_guard_away():
     host = {"hooks": {"pre": [A]}, "permissions": {"deny": ["x"], "allow": ["y"]}}
     layer = layers.between(host, {"hooks": {"pre": [B]}, "permissions": "none"})

@@ -45,7 +45,19 @@ def over(host: Document, layer: Layer, file: HomeFile) -> Document:
 
 def updated(layer: Layer, host: Document, given: Document, inside: Document) -> Layer:
     """With one run's changes added. Another run may have saved its own meanwhile."""
-    return between(host, applied(applied(host, layer), between(given, inside), overrule=True))
+    changes = between(given, _without_blanks(inside, given))
+    return between(host, applied(applied(host, layer), changes, overrule=True))
+
+
+def _without_blanks(inside: Document, given: Document) -> Document:
+    """Agents add empty tables and lists by themselves."""
+    kept = {}
+    for key, value in inside.items():
+        if isinstance(value, dict) and isinstance(before := given.get(key, {}), dict):
+            value = _without_blanks(value, before)
+        if key in given or value not in ({}, []):
+            kept[key] = value
+    return kept
 
 
 def between(before: Document, after: Document) -> Layer:
