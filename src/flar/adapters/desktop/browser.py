@@ -99,7 +99,7 @@ class LoginBrowser:
             "/bin/sh",
             ["sh", "-c", 'cd / && exec "$@" <>/dev/null >&0 2>&0', "sh", *command],
             {**self._host.environ, "PATH": trusted_path(self._host, self._sandbox.run.workspace)},
-            setsid=True,
+            setpgroup=0,
             setsigmask=(),
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
         )

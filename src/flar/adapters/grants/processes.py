@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 import trio
 
 from flar.adapters.grants.pipes import Pipes
+from flar.adapters.linux import libc
 from flar.adapters.linux.safefs import ROOT
 
 _MAX_ERRORS = 32 * 1024
@@ -53,7 +54,7 @@ async def started(
     command: Sequence[str], cwd: str, env: Mapping[str, str]
 ) -> AsyncIterator[Process]:
     # Not a pipe, which a daemon that ssh or a credential helper starts would hold open.
-    with open(os.memfd_create("errors"), "r+b", 0) as errors:
+    with open(libc.memfd(b""), "r+b", 0) as errors:
         process = await trio.lowlevel.open_process(
             list(command),
             stdin=subprocess.PIPE,
