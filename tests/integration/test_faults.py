@@ -72,7 +72,7 @@ def test_a_kill_at_every_step(scene, case, shard):
     if case == "refresh":
         codex_session(scene.home / ".codex", "later", scene.project, "WORD_ZLATER")
         line, expected = ["seed", "-m", agent, "--refresh"], [*expected, "WORD_ZLATER"]
-    start = shutil.copytree(scene.state, scene.base / "start", symlinks=True)
+    scene.run("cp", "-a", scene.state, start := scene.base / "start")
     for step in count(1 + shard, SHARDS):
         done = scene.run(sys.executable, "-c", KILLED, step, *line, status=None)
         wait_for(lambda: not processes_with(f"true\0{scene.base.name}"))
@@ -88,7 +88,7 @@ def test_a_kill_at_every_step(scene, case, shard):
         if done.returncode != -9:
             break
         shutil.rmtree(scene.state)
-        shutil.copytree(start, scene.state, symlinks=True)
+        scene.run("cp", "-a", start, scene.state)
     assert (done.returncode, step > 10) == (0, True)
 
 
@@ -181,7 +181,8 @@ def test_a_project_that_goes_away(scene, how, when):
     if how == "deleted":
         shutil.rmtree(moved)
     if run:
-        assert (run.communicate("\n")[1], run.returncode) == ("", 0)
+        said = "flar: the project was moved or deleted, so this run was not reviewed.\n"
+        assert (run.communicate("\n")[1], run.returncode) == (said, 0)
     stores = scene.report("status", "--all", cwd=scene.other)["stores"]
     assert [(each["gone"], each["sessions"]) for each in stores] == [(True, 2)]
     if how == "moved":

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from flar.adapters.linux.safefs import resolve_links
+from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.adapters.review.private import PrivateFiles
 from flar.adapters.review.review import Reviewer, save_copies
 from flar.adapters.snapshots.differences import differences
@@ -30,7 +30,9 @@ class SnapshotFinisher:
             if store.open_runs() == [run.id]:
                 PrivateFiles(store, run).remove_placeholders()
             launch, changed = self._record(run, store, report)
-            if launch and not changed.is_empty:
+            if launch and not ROOT.kind(run.workspace.root):
+                report(Finding("the project was moved or deleted, so this run was not reviewed."))
+            elif launch and not changed.is_empty:
                 for text in self._warnings(run, store, launch, changed):
                     report(Finding(text))
                 report(Finding(summaries.at_exit(changed, run.workspace), routine=True))
