@@ -214,6 +214,16 @@ def test_removing_a_link_does_not_make_its_read_only_target_writable(scene):
     scene.assert_denied("echo changed >real/file")
 
 
+@pytest.mark.parametrize("change", ["rm sub/.flar.json", "echo {} >sub/.flar.json"])
+def test_a_run_above_a_folder_cannot_lift_its_restrictions(scene, change):
+    sub = scene.write("work/alpha/sub/secret", "kept").parent
+    scene.write(sub / ".flar.json", {"hide": ["secret"]})
+    scene.inside(change)
+    assert scene.inside("cat secret", cwd=sub).stdout == ""
+    scene.flar("trust", "--yes", cwd=sub)
+    assert scene.inside("cat secret", cwd=sub).stdout == "kept"
+
+
 def test_old_records_are_pruned(scene):
     scene.inside("true")
     (first,) = (folder := scene.store("projects") / "runs").iterdir()

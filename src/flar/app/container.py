@@ -214,7 +214,14 @@ class Container:
         supervisor = Singleton(Supervisor, runs, self.sandboxes, self.finisher)
         self.launcher = Singleton(
             Launcher,
-            *(runs.provided.allocate, self.planner, proxy, stores),
+            *(
+                runs.provided.allocate,
+                surveys.provided.named,
+                self.resolver,
+                self.planner,
+                proxy,
+                stores,
+            ),
             *(self.finisher, supervisor, terminal),
         )
 

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
+from os.path import dirname
 
 from flar.app import render
 from flar.app.cli import Request
 from flar.app.finishing import RunFinisher
 from flar.app.planning import RunPlanner
-from flar.app.resolver import ResolvedRun
+from flar.app.resolver import PolicyResolver, ResolvedRun
 from flar.app.supervisor import Supervisor
 from flar.domain.agent import Profile
 from flar.domain.plan import Plan
@@ -23,6 +24,8 @@ class Launcher:
     def __init__(
         self,
         allocate: Callable[[Workspace], tuple[str, str]],
+        named: Callable[[Run, str], list[str]],
+        resolver: PolicyResolver,
         planner: RunPlanner,
         proxy: Proxy,
         stores: StoresOf[LockableStore],
@@ -30,7 +33,8 @@ class Launcher:
         supervisor: Supervisor,
         terminal: Terminal,
     ) -> None:
-        """`allocate` gives a new run's id and folder."""
+        """`allocate` gives a new run's id and folder, and `named` the project's files of a name."""
+        self._named, self._resolver = named, resolver
         self._allocate, self._planner, self._proxy, self._stores = allocate, planner, proxy, stores
         self._finisher, self._supervisor, self._terminal = finisher, supervisor, terminal
 
@@ -60,6 +64,9 @@ class Launcher:
             if log.isEnabledFor(logging.INFO):
                 for line in render.plan(plan).splitlines():
                     log.info("%s", line)
+            # The run could also remove what a subfolder's file restricts for later runs there.
+            others = (p for p in self._named(run, ".flar.json") if dirname(p) not in restrictions)
+            run = run._replace(restrictions=self._resolver.restrictions_of(others) | restrictions)
             return self._supervisor.run(run, self._proxy.bind(self._announced(plan)))
 
     def _announced(self, plan: Plan) -> Plan:

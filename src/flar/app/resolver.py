@@ -1,7 +1,9 @@
 """From a request to a workspace, an agent and the policy that applies."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, partial
+from os.path import dirname
 from typing import NamedTuple
 
 from flar.app.cli import Request
@@ -57,6 +59,14 @@ class PolicyResolver:
         return ResolvedRun(
             whole, trust.within_repository(own, top, flags, whole.root), restrictions
         )
+
+    def restrictions_of(self, configs: Iterable[str]) -> dict[str, Settings]:
+        """By folder, what these `.flar.json` files restrict for a run that starts there."""
+        found = {}
+        for root in map(dirname, configs):
+            with suppress(UsageError):  # No run starts where the file is broken.
+                found[root] = self.compare(Workspace.at(root), None).tight
+        return found
 
     def check_paths_exist(self, request: Request, workspace: Workspace) -> None:
         """A config file serves many projects, so its paths may be missing. A flag's is a slip."""

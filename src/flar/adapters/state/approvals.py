@@ -59,6 +59,8 @@ class StoredApprovals:
             except UsageError:
                 now = Settings()  # A broken file restricts nothing, so all of `had` is held.
             store = self._stores.of(None, Workspace.at(root))
+            if trust.still_held(held := held_in(store), had, now) == held:
+                continue
             with store.in_use(), store.changing():
                 held = trust.still_held(held_in(store), had, now)
                 store.write(HELD, held.canonical() if held.explicit else None)
