@@ -117,6 +117,7 @@ def test_logs_stay_out_of_hook_folders_and_a_hook_can_still_log(scene):
     scene.write(".claude/hooks/log.sh", script)
     for name in ("hooks/all.jsonl", "hooks/logs/b", "hooks/sub/x.log", "skills/s/run.log"):
         scene.write(f".claude/{name}", "canary")
+    link(scene, ".claude/skills/linked", scene.write("dotfiles/s/logs/a", "canary").parents[1])
     assert "canary" not in scene.everything_visible(*CLAUDE)
     run = scene.start("read x; sh ~/.claude/hooks/log.sh; ls ~/.claude/hooks", *CLAUDE)
     scene.write(".claude/hooks/later.log", "canary")

@@ -1,7 +1,7 @@
 """Instructions, skills, plugins, commands and hooks: the host's own, mounted read-only."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from flar.adapters.home.references import References
 from flar.adapters.home.settings import AgentFiles
@@ -85,8 +85,9 @@ class Extensions:
             else:
                 self.references.add(path, references.kind_of(path, b"") or "data")
 
-    def _show(self, path: str, pattern: str) -> None:
-        mounts, is_open = self._view.mounts, pattern in self._profile.open_folders
+    def _show(self, path: str, pattern: str, is_linked: bool = False) -> None:
+        """`is_linked` for a link in the folder that `pattern` names."""
+        mounts, is_open = self._view.mounts, not is_linked and pattern in self._profile.open_folders
         count = len(mounts)
         real = self._view.show(path, self._why)
         if real is None and is_open and pattern[0] in "~/" and not os.path.lexists(path):
@@ -98,10 +99,14 @@ class Extensions:
             return
         has_scripts = pattern in self._profile.script_folders
         entries = list(ROOT.walk(real, _DEPTH))
-        self._show_link_targets(real, entries)
+        for each in () if is_linked else _users_links(real, entries):
+            self._show(each, pattern, is_linked=True)
         if within_any(real, self._context.granted) or within(real, "/etc"):
             return
         left_out = {each for each, _ in entries if self._stays_out(each, real, has_scripts)}
+        if not (is_linked or has_scripts):
+            # At the top, `logs` is the name of a skill.
+            left_out.discard(f"{real}/logs")
         # A log that a hook starts later must not appear either, so its folder is never one mount.
         split = {folder for each in left_out for folder in parents(each)}
         is_small = len(ROOT.entries(real)) <= MAX_ENTRIES
@@ -126,9 +131,7 @@ class Extensions:
         if name.endswith((".env", ".env.local")) and path not in self._context.granted:
             self.references.withheld[path] = "seems to hold a secret"
             return True
-        # At the top, `logs` is the name of a skill.
-        is_skill = not has_scripts and os.path.dirname(path) == top and "." not in name
-        return not is_skill and references.is_log(name, has_scripts)
+        return references.is_log(name, has_scripts)
 
     def _show_entries(self, folder: str, left_out: set[str], split: set[str]) -> None:
         mounts = self._view.mounts
@@ -149,16 +152,17 @@ class Extensions:
         self.open_folders[real] = source = self._files.kept.open_folder(pattern)
         self._view.mounts.append(Mount("rw", real, source, "extensions added inside"))
 
-    def _show_link_targets(self, folder: str, entries: list[tuple[str, str]]) -> None:
-        """A link directly in the folder is the user's. One further down may have come with a
-        downloaded skill, so it counts only if it mirrors its own path, as dotfile managers do.
-        """
-        for path, kind in entries:
-            tail = path.removeprefix(os.path.dirname(folder))
-            if kind == "link" and tail.count("/") <= _LINK_DEPTH + 1:
-                is_users = os.path.dirname(path) == folder or resolve_links(path)[1].endswith(tail)
-                if is_users and not references.is_log(os.path.basename(path), False):
-                    self._view.show(path, "linked from an extension")
+
+def _users_links(folder: str, entries: list[tuple[str, str]]) -> Iterator[str]:
+    """A link directly in the folder is the user's. One further down may have come with a
+    downloaded skill, so it counts only if it mirrors its own path, as dotfile managers' links do.
+    """
+    for path, kind in entries:
+        tail = path.removeprefix(os.path.dirname(folder))
+        if kind == "link" and tail.count("/") <= _LINK_DEPTH + 1:
+            is_users = os.path.dirname(path) == folder or resolve_links(path)[1].endswith(tail)
+            if is_users and not references.is_log(os.path.basename(path), False):
+                yield path
 
 
 def drop_stale_mount_points(store_home: Tree, profile: Profile, agent_home: str) -> None:
