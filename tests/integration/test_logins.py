@@ -305,3 +305,11 @@ def test_settings_outside_the_users_home_are_kept_too(scene):
     path = scene.base / "config/opencode/tui.json"
     assert scene.inside(f"echo made > {path}", "-m", "opencode").stderr == ""
     assert scene.inside(f"cat {path}", "-m", "opencode").stdout == "made\n"
+
+
+def test_a_folder_to_which_a_codex_profile_is_linked_is_no_project(scene):
+    """A sandbox could write a base URL there, and the next run would send it the key."""
+    scene.inside("true")
+    target = scene.write(scene.project / "work.config.toml", "")
+    (scene.folder(".codex") / "work.config.toml").symlink_to(target)
+    assert "codex's own files" in scene.flar("exec", "true", status=None).stderr

@@ -3,6 +3,7 @@
 import os
 from functools import cached_property
 
+from flar.adapters.host.view import expand
 from flar.adapters.linux.safefs import resolve_links
 from flar.adapters.parsing import formats
 from flar.adapters.parsing.validation import Validator
@@ -55,7 +56,8 @@ class TomlProfiles:
             for file in (*profile.login.files, *profile.settings):
                 # Of these, only a link leads out of the agent's home.
                 path = profile.locate(file._replace(path=file.path.lstrip("*")), host, home)
-                paths += [path] if os.path.islink(path) else []
+                others = expand(file.path, home, host.home) if "*" in file.path else []
+                paths += filter(os.path.islink, (path, *others))
             for path in paths:
                 spelled[absolute(path or home, home, host.home)] = f"{profile.name}'s own files"
         private: dict[str, str] = {}
