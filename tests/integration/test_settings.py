@@ -178,6 +178,9 @@ def test_opencodes_other_config_files_get_placeholders_too(scene):
     script = "cat $OPENCODE_CONFIG $OPENCODE_CONFIG_DIR/*.json ~/.config/opencode/config.json"
     output = scene.inside(f"{script} ~/.cache/opencode/packages/p/*", "-m", "opencode").stdout
     assert (output.count("flar-placeholder"), KEY in output, "plugin" in output) == (3, False, True)
+    scene.inside("true", cwd=scene.home / "dotfiles")
+    done = scene.inside("test ! -e $OPENCODE_CONFIG", "-m", "opencode")
+    assert f"--ro {scene.home}/dotfiles/work.json" in done.stderr
 
 
 def test_a_change_inside_is_a_layer_for_this_project_and_access(scene):

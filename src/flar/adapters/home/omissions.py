@@ -43,6 +43,8 @@ class Omissions:
             path = absolute(folder, files.context.workspace.start, home)
             if not within(home, path):
                 self.add_path(path, "is a further folder in its settings", "--rw")
+        for each in files.untrusted:
+            self.add_path(each, "is in a folder that a sandbox could write")
         for copy in files.settings:
             if rules.scrub_rules(copy.on_host.document, copy.rules.rules, self._visibility):
                 copy.is_scrubbed = True

@@ -11,9 +11,11 @@ from flar.adapters.home.copies import PrivateCopy, SettingsFile
 from flar.adapters.home.host_file import HomeContext
 from flar.adapters.home.kept import KeptFiles
 from flar.adapters.host.view import expand
+from flar.adapters.linux.safefs import resolve_links
+from flar.adapters.state.writable import was_ever_writable
 from flar.domain import documents
 from flar.domain.agent import HomeFile, Profile
-from flar.domain.paths import absolute, within
+from flar.domain.paths import absolute, within_any
 from flar.domain.workspace import Host, Workspace
 
 C = TypeVar("C", bound=PrivateCopy)
@@ -38,9 +40,21 @@ class AgentFiles:
         outside = [each for each in profile.extensions if each.startswith(("~/", "/"))]
         extensions = tuple(path for each in outside for path in expand(each, home, host.home))
         self.context = HomeContext(host, workspace, home, extensions, granted, self.values)
-        # A variable can name a file in the project, which is there as it is, and not the user's.
-        files = (file for file in profile.settings if not within(file.path, workspace.root))
-        self.settings = self.copies(SettingsFile, tuple(files))
+        self.untrusted: list[str] = []
+        """Files that a sandbox could have written. They must not say where a key goes."""
+        self.settings = self.copies(SettingsFile, tuple(filter(self._is_users, profile.settings)))
+
+    def _is_users(self, file: HomeFile) -> bool:
+        """A variable can name any file. In the project or an added path, it is there as it is."""
+        if not file.path.startswith("/"):
+            return True
+        context, (links, real) = self.context, resolve_links(file.path)
+        if within_any(real, (context.workspace.root, *context.granted)):
+            return False
+        if was_ever_writable(context.host, [real, *dict(links)]):
+            self.untrusted.append(file.path)
+            return False
+        return True
 
     def copies(self, kind: type[C], files: tuple[HomeFile, ...]) -> list[C]:
         host, home, copies = self.context.host, self.context.home, dict[str, C]()
