@@ -160,5 +160,5 @@ def test_twenty_sandboxes_at_once(scene, serve):
             )
     assert not processes_with(f"X={scene.base.name}")
     assert not [
-        path for path in scene.state.rglob("*") if re.search("draft|staging|runs/", str(path))
+        path for path in scene.state.rglob("*") if re.search("draft|staging|unfinished/", str(path))
     ]
