@@ -404,7 +404,8 @@ def test_a_copy_made_inside_has_its_history_on_the_host(scene, copy):
 def test_a_global_hook_in_config_runs_inside(scene):
     flags = use_current_git(scene)
     scene.repository()
-    scene.write("dotfiles/check", "#!/bin/sh\necho refused; exit 1\n", 0o755)
+    scene.write("dotfiles/check", "#!/bin/sh\n. ~/dotfiles/lib.sh\n", 0o755)
+    scene.write("dotfiles/lib.sh", "echo refused; exit 1\n")
     scene.outside(
         "git config --global hook.x.command '~/dotfiles/check'; git config --global hook.x.event pre-commit"
     )

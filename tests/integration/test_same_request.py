@@ -54,4 +54,4 @@ def test_the_first_request_is_the_same(agents, scene, name):
     assert not (diff := [*difflib.unified_diff(lines(outside), lines(inside), n=0)]), "\n".join(
         diff
     )
-    assert "stays out" not in done.stderr
+    assert "flar: " not in done.stderr

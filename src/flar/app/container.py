@@ -28,6 +28,7 @@ from flar.adapters.git.watcher import GitWatcher
 from flar.adapters.grants.service import GitGrants
 from flar.adapters.history.sources import real_home
 from flar.adapters.history.stamps import HostStamps
+from flar.adapters.home.kept import StoredLayers
 from flar.adapters.home.planner import HomePlanner
 from flar.adapters.home.sync import HomeSync
 from flar.adapters.host.caches import CachePlanner
@@ -297,6 +298,7 @@ class Container:
             self.stores(),
             self.history(),
             self._change_log(),
+            StoredLayers(self.host(), self.stores()),
             self.move_hints().hints,
             self.terminal(),
         )
@@ -311,6 +313,7 @@ class Container:
             self.runs(),
             self._recover,
             partial(writable.remember, self.host()),
+            StoredLayers(self.host(), self.stores()),
             self.terminal(),
         )
 

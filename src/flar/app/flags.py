@@ -54,6 +54,7 @@ FLAGS = {
     "save": Flag(("--save",), "keep it for this project"),
     "stat": Flag(("--stat",), "names and sizes, without the patch"),
     "yes": Flag(("--yes",), "do not ask"),
+    "layer": Flag(("--layer",), "only the settings and extensions changed inside"),
     "revoke": Flag(("--revoke",), "take the approval back"),
     "blocked": Flag(("--blocked",), "only what was blocked"),
 }
@@ -90,7 +91,9 @@ COMMANDS = {
         "histories and caches", ("agent", "repo", "all", "json"), "[--all] [--json] [PATH]"
     ),
     "forget": Command(
-        "delete flar's stores for a project", ("agent", "repo", "yes"), "[-m AGENT] [--yes] [PATH]"
+        "delete flar's stores for a project",
+        ("agent", "repo", "yes", "layer"),
+        "[-m AGENT] [--layer] [PATH]",
     ),
     "trust": Command(
         "approve the project's .flar.json",

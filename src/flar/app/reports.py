@@ -67,6 +67,7 @@ class StoreReport:
     newer_on_host: int
     size: int
     path: Text
+    layer: list[Text]
 
 
 @dataclass

@@ -20,6 +20,7 @@ from flar.app.reports import (
 )
 from flar.app.run_reports import LogReport
 from flar.app.terminal import printable
+from flar.domain.summaries import names
 
 MAX_ROWS = 200
 _REASONS = {
@@ -75,6 +76,10 @@ def status(report: StatusReport, with_projects: bool) -> None:
     for project, stores in sorted(rows.items()):
         line(project)
         table(("Agent", "State", "Seeded", "Sessions", "Newer on host", "Size", "Path"), stores)
+        for store in report.stores:
+            if store.layer and project in (store.project, f"{store.project} (gone)"):
+                line(f"{store.agent}'s layer, changed inside: {names(store.layer)}.")
+                line(f"To drop it: flar forget -m {store.agent} --layer")
     if with_projects and not rows:
         line("flar has no stores yet.")
 

@@ -64,3 +64,10 @@ class Exports(Protocol):
 class LastSession(Protocol):
     def find(self, profile: Profile, workspace: Workspace, since: float, shared: bool) -> str:
         """The id of the session that was written last; empty if none was since that time."""
+
+
+class Layers(Protocol):
+    """What was changed inside in an agent's settings and extensions."""
+
+    def names(self, profile: Profile, workspace: Workspace) -> list[str]: ...
+    def erase(self, profile: Profile, workspace: Workspace) -> None: ...

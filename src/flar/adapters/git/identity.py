@@ -32,7 +32,7 @@ def git_identity(git: Git, view: View, host: Host, workspace: Workspace) -> Plan
     hooks = from_home(gitconfig.path_in(config.get("core.hookspath", "")), host.home)
     if hooks and (not hooks.startswith("/") or view.show(hooks, "your git hooks")):
         personal.append(("core.hookspath", hooks))
-    personal += _hooks_in_config(git, view, host)
+    personal += _hooks_in_config(git, view, host, workspace)
     personal.append(("include.path", defaults_in(host.home)))
     files.append(PrivateFile(f"{host.home}/.gitconfig", gitconfig.render(personal), "git identity"))
     # A file, since a grant can change these settings while the run lasts.
@@ -48,11 +48,20 @@ def git_identity(git: Git, view: View, host: Host, workspace: Workspace) -> Plan
     )
 
 
-def _hooks_in_config(git: Git, view: View, host: Host) -> list[gitconfig.Entry]:
+def _hooks_in_config(
+    git: Git, view: View, host: Host, workspace: Workspace
+) -> list[gitconfig.Entry]:
     """`hook.NAME.*`, with the scripts that they run. A check that is missing would let all pass."""
     hooks = [entry for entry in git.user_config.entries if gitconfig.is_hook_setting(entry[0])]
+    if not hooks:
+        return []
+    from flar.adapters.home.references import References
+
+    sourced = References(view, host, workspace, {}, tuple(view.private), ())
     for word, _ in (each for entry in hooks for each in gitconfig.scripts_named(*entry)):
         path = from_home(word, host.home)
         if path.startswith("/") and os.path.isfile(path):
             view.show(path, "your git hooks")
+            sourced.add(path, "code")
+    sourced.follow()
     return [(key, gitconfig.without_tokens(value)) for key, value in hooks]

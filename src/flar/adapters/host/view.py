@@ -30,7 +30,7 @@ def expand(pattern: str, base: str, home: str) -> list[str]:
 
 class View:
     def __init__(self, host: Host, workspace: Workspace, private: Mapping[str, str]) -> None:
-        self._host, self._workspace, self._private = host, workspace, private
+        self._host, self._workspace, self.private = host, workspace, private
         self.mounts: list[Mount] = []
 
     def show(self, path: str, why: str) -> str | None:
@@ -67,7 +67,7 @@ class View:
         # A system folder may hold home; the plan covers it up. A link may not lead to such a place.
         if within(self._host.home, real):
             return not system or real in ("/", self._host.home)
-        return os.path.isdir(real) and real in self._private
+        return os.path.isdir(real) and real in self.private
 
     def _add(self, links: list[tuple[str, str]], why: str) -> None:
         self.mounts += [Mount("link", link, text, why) for link, text in links]

@@ -32,7 +32,11 @@ def rename_project(profile: Profile, store: FolderStore, names: Mapping[str, str
     # The next launch takes in what the host has for the new path.
     store.write(f"fork/{COVERS}", None)
     with Tree.at(store.path, force_access=True) as tree:
-        for folder in (*tree.glob("kept"), *tree.glob("by-access/*/kept")):
+        for folder in (
+            *tree.glob("kept"),
+            *tree.glob("by-access/*/kept"),
+            *tree.glob("by-access/*/layer"),
+        ):
             for path, _ in list(tree.walk(folder)):
                 rename_in(tree, path, renamer)
         for pair in names.items() if history.sharing.folder else ():

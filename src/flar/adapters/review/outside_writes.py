@@ -36,7 +36,7 @@ class OutsideWrites:
         self._known = {private_folder(self._home), *(mount.dest for mount in mounts)}
         if sandbox.run.agent:
             # These are saved with the agent's home.
-            profile = self._profiles.named(sandbox.run.agent)
+            profile = self._profiles.named(sandbox.run.agent).with_variables(self._host)
             home = profile.home_on(self._host)
             self._known.update(profile.locate(each, self._host, home) for each in profile.settings)
         root = sandbox.run.workspace.root
@@ -90,7 +90,7 @@ class OutsideWrites:
                 folder = pending.pop()
                 for name, kind in tree.entries(folder):
                     path = join(folder, name)
-                    if f"{top}/{path}" in self._known or kind == "other":
+                    if f"{top}/{path}" in self._known or kind == "other" or name == "__pycache__":
                         continue
                     if kind == "dir" and path.count("/") < _MAX_DEPTH:
                         pending.append(path)

@@ -5,10 +5,15 @@ from contextlib import ExitStack
 
 from flar.app.cli import Request
 from flar.app.resolver import PolicyResolver
+from flar.domain.agent import Profile
+from flar.domain.agent_ports import Layers
 from flar.domain.errors import FlarError, UsageError
 from flar.domain.ports import ErasableStore, Profiles, Runs, StoresOf, Terminal
 from flar.domain.seeding import SeedState
+from flar.domain.summaries import names
 from flar.domain.workspace import Workspace
+
+_QUESTION = "Delete these, with the sessions and logins made inside, and what `flar undo` needs?"
 
 
 class Forget:
@@ -20,21 +25,24 @@ class Forget:
         runs: Runs,
         recover: Callable[[Workspace], None],
         remember_writable: Callable[[list[str]], None],
+        layers: Layers,
         terminal: Terminal,
     ) -> None:
         self._resolver, self._profiles, self._stores, self._runs = resolver, profiles, stores, runs
         self._recover, self._remember_writable = recover, remember_writable
-        self._terminal = terminal
+        self._layers, self._terminal = layers, terminal
 
     def __call__(self, request: Request) -> int:
         workspace, agent = self._resolver.workspace(request), request.settings.agent
         owners = [self._profiles.named(agent)] if agent else [*self._profiles.all.values(), None]
+        if "layer" in request.switches:
+            return self._drop_layers(request, list(filter(None, owners)), workspace)
         stores = [each for owner in owners if (each := self._stores.of(owner, workspace)).exists()]
         if not stores:
             self._terminal.say(f"flar keeps nothing for {workspace.root}.")
             return 0
         with _locked(stores):
-            if "yes" not in request.switches and not self._confirmed(stores):
+            if not self._confirmed(request, [store.path for store in stores], _QUESTION):
                 return 1
             # The caches go first: on a full disk, an unfinished run needs the room.
             for store in stores:
@@ -48,6 +56,20 @@ class Forget:
                 self._terminal.say(f"deleted {store.path}")
         return 0
 
+    def _drop_layers(self, request: Request, profiles: list[Profile], workspace: Workspace) -> int:
+        found = [(each, self._layers.names(each, workspace)) for each in profiles]
+        if not (found := [pair for pair in found if pair[1]]):
+            self._terminal.say(f"flar keeps no changed settings for {workspace.root}.")
+            return 0
+        with _locked([self._stores.of(profile, workspace) for profile, _ in found]):
+            lines = [f"{profile.name}'s {names(changed)}" for profile, changed in found]
+            if not self._confirmed(request, lines, "Drop what was changed in these inside?"):
+                return 1
+            for (profile, _), text in zip(found, lines, strict=True):
+                self._layers.erase(profile, workspace)
+                self._terminal.say(f"dropped the changes to {text}")
+        return 0
+
     def _check_all_is_delivered(self, workspace: Workspace, agent: str | None) -> None:
         for run in self._runs.unfinished(workspace):
             if run.state != "reviewed" and agent in (None, run.agent):
@@ -56,14 +78,14 @@ class Forget:
                     f"above or, to give that work up, delete {run.folder}."
                 )
 
-    def _confirmed(self, stores: list[ErasableStore]) -> bool:
+    def _confirmed(self, request: Request, lines: list[str], question: str) -> bool:
+        if "yes" in request.switches:
+            return True
         if not self._terminal.can_ask():
             raise UsageError("there is no terminal to ask on. To delete the stores, add --yes.")
-        for store in stores:
-            self._terminal.say(f"  {store.path}")
-        return self._terminal.confirm(
-            "Delete these, with the sessions and logins made inside, and what `flar undo` needs?"
-        )
+        for line in lines:
+            self._terminal.say(f"  {line}")
+        return self._terminal.confirm(question)
 
 
 def _locked(stores: list[ErasableStore]) -> ExitStack:

@@ -1,13 +1,16 @@
 """`flar run` and `flar exec`."""
 
+import os
+import shlex
 from collections.abc import Callable
 
 from flar.app.cli import Request
 from flar.app.launcher import Launcher
 from flar.app.resolver import PolicyResolver, ResolvedRun
 from flar.domain import publishing
-from flar.domain.agent import command_line
+from flar.domain.agent import Profile, added_folders, command_line
 from flar.domain.errors import AgentMissingError
+from flar.domain.paths import within_any
 from flar.domain.ports import Installs, Terminal
 
 
@@ -34,8 +37,21 @@ class RunCommand:
         program = self._installs.find(profile, resolved.workspace)
         if program is None:
             raise AgentMissingError.of(profile.command, profile.install)
+        self._name_added_folders(profile, request, resolved)
         arguments = command_line(profile, request.arguments, bool(resolved.policy.ask))
         return self._launcher.launch(request, resolved, "run", (program, *arguments), profile)
+
+    def _name_added_folders(
+        self, profile: Profile, request: Request, resolved: ResolvedRun
+    ) -> None:
+        """Only flar's own flags open a folder."""
+        workspace, policy = resolved.workspace, resolved.policy
+        for folder in added_folders(profile, request.arguments):
+            path = os.path.realpath(os.path.join(workspace.start, folder))
+            there = map(os.path.realpath, (workspace.root, *policy.ro, *policy.rw))
+            if os.path.isdir(path) and not within_any(path, there):
+                flag = f"--rw {shlex.quote(path)}"
+                self._terminal.say(f"{folder} is not in the sandbox. To add it: {flag}, or --ro.")
 
     def _without_busy_ports(self, resolved: ResolvedRun, request: Request) -> ResolvedRun:
         """A config file serves every run, and only one can have a port. With a flag, it fails."""

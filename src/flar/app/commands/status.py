@@ -8,7 +8,7 @@ from flar.app.cli import Request
 from flar.app.reports import CacheReport, StatusReport, StoreReport, moment
 from flar.app.resolver import PolicyResolver
 from flar.domain.agent import Profile
-from flar.domain.agent_ports import HistoryReader
+from flar.domain.agent_ports import HistoryReader, Layers
 from flar.domain.history import is_shared
 from flar.domain.ports import Configs, Profiles, Stores, Terminal, Workspaces
 from flar.domain.snapshot_ports import SnapshotSizes
@@ -25,11 +25,13 @@ class Status:
         stores: Stores,
         history: HistoryReader,
         snapshots: SnapshotSizes,
+        layers: Layers,
         move_hints: Callable[[Workspace], list[str]],
         terminal: Terminal,
     ) -> None:
         self._resolver, self._workspaces, self._configs = resolver, workspaces, configs
         self._profiles, self._stores, self._history = profiles, stores, history
+        self._layers = layers
         self._snapshots, self._move_hints, self._terminal = snapshots, move_hints, terminal
 
     def __call__(self, request: Request) -> int:
@@ -79,4 +81,5 @@ class Status:
             newer_on_host=len(newer),
             size=store.size(),
             path=store.path,
+            layer=self._layers.names(profile, workspace),
         )
