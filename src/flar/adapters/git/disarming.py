@@ -61,10 +61,11 @@ class Disarming:
         aside = self._aside()
         try:
             if not self._is_out_of_reach(gitdir) and ROOT.kind(gitdir) == "dir":
-                self._gitdir(gitdir, aside)
+                common = _common_of(gitdir)
+                self._gitdir(common, aside)
                 worktree = dict(self._git.entries_in(f"{gitdir}/config")).get("core.worktree")
                 top = os.path.normpath(os.path.join(gitdir, worktree)) if worktree else ""
-                checkout = Checkout(top, gitdir, gitdir)
+                checkout = Checkout(top, gitdir, common)
                 self._scripts(checkout, aside)
                 for link in tracked(self._git, checkout).gitlinks if top else ():
                     self.checkout(link)
@@ -94,9 +95,7 @@ class Disarming:
         links, gitdir = resolve_links(target or "/")
         is_direct = all(link == entry or not within_any(link, self._writable) for link, _ in links)
         if target and is_direct and ROOT.kind(gitdir) == "dir":
-            above = os.path.dirname(gitdir)
-            is_record = above.endswith("/worktrees") and ROOT.kind(f"{above[:-10]}/HEAD")
-            common = os.path.dirname(above) if is_record else gitdir
+            common = _common_of(gitdir)
             if self._is_out_of_reach(gitdir):
                 if self._leads_back(top, gitdir, common):
                     return Checkout(top, gitdir, common)
@@ -151,6 +150,12 @@ class Disarming:
                 copies = [_content(f"{other}/{name}") for other in originals if other != top]
                 if content is not None and content not in copies:
                     aside.take(each, name)
+
+
+def _common_of(gitdir: str) -> str:
+    above = os.path.dirname(gitdir)
+    is_record = above.endswith("/worktrees") and ROOT.kind(f"{above[:-10]}/HEAD")
+    return os.path.dirname(above) if is_record else gitdir
 
 
 def _content(path: str) -> bytes | str | None:
