@@ -15,3 +15,15 @@ def test_a_new_repositorys_worktree_goes_on_working(scene):
     done = scene.inside(f"git init -q b; cd b; {COMMIT} x; git worktree add -q ../a")
     assert scene.git("-C", "a", "log", "--format=%s") == "x"
     assert "restore" not in done.stderr
+
+
+def test_a_repository_that_cannot_be_cleaned_is_made_unusable(scene):
+    """No file can be moved onto a folder."""
+    objects = "cd .git/objects; mkdir -p flar-host x/y; touch flar-host/x"
+    armed = "git config extensions.worktreeConfig true; git config --worktree core.fsmonitor 'touch ~/ran #'"
+    script = f"git init -q; {COMMIT} x; {armed}; {objects}; echo flar-host > info/alternates"
+    done = scene.inside(script)
+    assert not is_armed(scene, scene.project)
+    assert "not finished" not in done.stderr
+    scene.outside(done.stderr.partition("run: ")[2].partition("\n")[0])
+    assert is_armed(scene, scene.project)

@@ -5,6 +5,7 @@ It may be the user's own new clone. So git's locks are taken, and all that is ta
 
 import os
 import re
+import shlex
 from collections.abc import Collection, Sequence
 
 from flar.adapters.git.aside import Aside
@@ -19,7 +20,7 @@ from flar.adapters.git.tracked import tracked
 from flar.adapters.linux.birth import identity_of
 from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.domain.paths import within, within_any
-from flar.domain.run import Report
+from flar.domain.run import Finding, Report
 
 _MAX_SCRIPT = 16 << 20
 
@@ -54,6 +55,8 @@ class Disarming:
                 if checkout := self._follow(top, entry, aside):
                     self._scripts(checkout, aside)
                     pending += [(link, ".git") for link in tracked(self._git, checkout).gitlinks]
+            except OSError as error:
+                self._disable(entry, aside, error)
             finally:
                 aside.report(top, self._report)
 
@@ -69,6 +72,8 @@ class Disarming:
                 self._scripts(checkout, aside)
                 for link in tracked(self._git, checkout).gitlinks if top else ():
                     self.checkout(link)
+        except OSError as error:
+            self._disable(gitdir, aside, error)
         finally:
             aside.report(gitdir, self._report)
 
@@ -79,6 +84,27 @@ class Disarming:
 
     def _aside(self, renamed: tuple[str, str] | None = None) -> Aside:
         return Aside(self._store.path, renamed)
+
+    def _disable(self, entry: str, aside: Aside, error: OSError) -> None:
+        """git takes no folder for a repository without these. Renaming them needs no room."""
+        paths = [entry]
+        if ROOT.kind(entry) == "dir":
+            if not self._is_new(entry):
+                raise error
+            paths = [f"{entry}/refs", f"{entry}/commondir"]
+        moves = [
+            shlex.join(("mv", aside.final(ROOT.set_aside(path)), aside.final(path)))
+            for path in paths
+            if ROOT.kind(path)
+        ]
+        if moves:
+            self._report(
+                Finding(
+                    f"{aside.final(entry)} appeared during the run and cannot be checked "
+                    f"({error.strerror}), so git no longer opens it. "
+                    f"If it is yours, run: {'; '.join(moves)}"
+                )
+            )
 
     def _is_new(self, gitdir: str) -> bool:
         return ROOT.kind(gitdir) == "dir" and identity_of(gitdir) not in self._known
