@@ -27,3 +27,12 @@ def test_a_repository_that_cannot_be_cleaned_is_made_unusable(scene):
     assert "not finished" not in done.stderr
     scene.outside(done.stderr.partition("run: ")[2].partition("\n")[0])
     assert is_armed(scene, scene.project)
+
+
+def test_a_hook_that_is_all_holes_takes_no_room(scene):
+    done = scene.inside("git init -q; cd .git/hooks; echo a > x; truncate -s 256M x; echo b >> x")
+    copies = [path for path in scene.state.glob("*/*/git/**/*") if path.stat().st_size > 1 << 20]
+    assert copies
+    assert all(path.stat().st_blocks < 10_000 for path in copies)
+    scene.outside(done.stderr.partition("run: ")[2].partition("\n")[0])
+    scene.outside("(echo a; head -c 268435454 /dev/zero; echo b) | cmp - .git/hooks/x")

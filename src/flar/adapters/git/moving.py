@@ -47,5 +47,22 @@ def _copy_file(source: str, dest: str, status: os.stat_result) -> None:
         finally:
             os.close(handle)
     with ROOT.open(source) as old, ROOT.replacing(dest, status.st_mode & 0o777 | 0o400) as new:
-        new.writelines(iter(lambda: old.read(1 << 20), b""))
+        _copy_data(old.fileno(), new.fileno(), status.st_size)
     ROOT.set_times(dest, status)
+
+
+def _copy_data(old: int, new: int, size: int) -> None:
+    """Holes stay holes: a terabyte of them costs the sandbox nothing."""
+    at = 0
+    while at < size:
+        try:
+            at = os.lseek(old, at, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno != errno.ENXIO:
+                raise
+            break
+        end = os.lseek(old, at, os.SEEK_HOLE)
+        if not (block := os.pread(old, min(end - at, 1 << 20), at)):
+            break
+        at += os.pwrite(new, block, at)
+    os.ftruncate(new, size)
