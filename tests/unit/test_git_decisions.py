@@ -177,6 +177,13 @@ def test_index_paths(path, is_plain):
     assert gitindex.is_plain(path, (Entry("100644", A, "0"),)) == is_plain
 
 
+def test_long_input_is_checked_in_linear_time():
+    """Otherwise these do not end."""
+    assert gitstate.for_the_host({"MERGE_HEAD": b"a" * 10_000 + b"x"}, {}) == {}
+    log = b"http://" * 500_000
+    assert gitrefs.log_for_sandbox(log) == log
+
+
 def test_only_a_sparse_checkouts_flag_goes_out():
     flagged = (Entry("100644", A, "0", skip_worktree=True, assume_unchanged=True),)
     assert gitindex.for_the_host(flagged, is_left_out=False) == (Entry("100644", A, "0"),)

@@ -156,7 +156,7 @@ def without_tokens(text: str) -> str:
     """Takes the user, password and query out of each URL. An SSH user is no secret."""
     text = re.sub(r"(?i)\b((?:https?|ftps?|socks\w*)://)[^/\s]*@", r"\1", text)
     text = re.sub(r"(://[^/\s:@]*):[^/\s]*@", r"\1@", text)
-    return re.sub(r"(?i)\b(https?://[^\s?]*)\?\S*", r"\1", text)
+    return re.sub(r"(?i)\b(https?://[^\s?]*)(\?\S*)?", r"\1", text)
 
 
 def parse_plain(config: bytes) -> list[Entry] | None:

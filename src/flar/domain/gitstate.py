@@ -22,7 +22,7 @@ _LOOSE = {
 _GROUP_OF = {name: group for group, names in _LOOSE.items() for name in names}
 
 _ANY, _WORD = r"(?s).*", r"[\w=.-]*\n?"
-_IDS = rf"({OBJECT_ID}[ \n]?)*"
+_IDS = rf"({OBJECT_ID}([ \n]|\Z))*"
 _NAME = r"(?!-)[^\0- ~^:?*\[\\]+"
 _STRATEGY = "(ort|recursive|resolve|octopus|ours|subtree)"
 _QUOTED = r"'[^'\n]*'(\\['!]'[^'\n]*')*"

@@ -52,7 +52,7 @@ def checkout_at(top: str) -> Checkout | None:
         if os.path.dirname(gitdir) == f"{common}/worktrees" and resolve_links(here)[1] == top:
             return Checkout(top, gitdir, common)
     config = ROOT.read_or_none(f"{gitdir}/config", 1 << 20) or b""
-    worktree = re.search(rb'(?mi)^\s*worktree\s*=\s*"?(.+?)"?\s*$', config)
+    worktree = re.search(rb'(?mi)^[ \t]*worktree[ \t]*=[ \t]*+"?(.*[^\s"])', config)
     if worktree and resolve_links(os.path.join(gitdir, os.fsdecode(worktree[1])))[1] == top:
         return Checkout(top, gitdir, gitdir)
     return None

@@ -129,7 +129,7 @@ class Cleaner:
                 return
             risky = [each for each in entries if not self._is_harmless(os.path.dirname(path), each)]
             with ROOT.sub(gitdir) as tree:
-                mark_urls(tree, (each for each in entries if each not in risky))
+                mark_urls(tree, _without(entries, risky))
             if not risky:
                 return
             try:
@@ -143,10 +143,11 @@ class Cleaner:
     def _take_settings(
         self, gitdir: str, name: str, raw: bytes, entries: list[Entry], risky: list[Entry]
     ) -> None:
-        keys, kept = list(by_key(risky)), [entry for entry in entries if entry not in risky]
+        keys, kept = by_key(risky), _without(entries, risky)
+        values = by_key(kept)
         with closing(self._scratch(gitdir)) as scratch:
             try:
-                content = edited(scratch, raw, {key: by_key(kept).get(key, []) for key in keys})
+                content = edited(scratch, raw, {key: values.get(key, []) for key in keys})
             except RejectedError:
                 content = raw
         if sorted(self._git.entries(content) or ()) != sorted(kept):
@@ -154,7 +155,7 @@ class Cleaner:
         with ROOT.sub(gitdir) as tree, GitDir(tree, "").lock(name, content) as commit:
             if tree.read_or_none(name, MAX_CONFIG) != raw:
                 raise BusyError(name)
-            self._aside.keep_settings(f"{gitdir}/{name}", render(risky), keys)
+            self._aside.keep_settings(f"{gitdir}/{name}", render(risky), list(keys))
             commit()
         # The user's own clone may have a token in it, which must not get in this way.
         inside = by_key(for_the_sandbox((e for e in entries if e[0] in keys), lambda _: True))
@@ -234,6 +235,11 @@ class Cleaner:
             self._aside.take(area + name, name)
             if kept is not None:
                 ROOT.write(area + name, kept, 0o644)
+
+
+def _without(entries: list[Entry], others: list[Entry]) -> list[Entry]:
+    unwanted = set(others)
+    return [entry for entry in entries if entry not in unwanted]
 
 
 def _restore_access(folder: str) -> None:
