@@ -36,3 +36,10 @@ def test_a_hook_that_is_all_holes_takes_no_room(scene):
     assert all(path.stat().st_blocks < 10_000 for path in copies)
     scene.outside(done.stderr.partition("run: ")[2].partition("\n")[0])
     scene.outside("(echo a; head -c 268435454 /dev/zero; echo b) | cmp - .git/hooks/x")
+
+
+def test_locks_that_a_run_left_are_not_waited_for_one_by_one(scene):
+    """That would take longer than a test may."""
+    one = f"git init -q --template= 0; cd 0; {ARM}; touch .git/config.lock; cd .."
+    scene.inside(f"{one}; for n in $(seq 45); do cp -r 0 $n; done")
+    assert not is_armed(scene, scene.project / "45")

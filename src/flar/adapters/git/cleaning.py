@@ -137,7 +137,9 @@ class Cleaner:
                 return
             except BusyError:
                 # A git that is alive holds it for a moment. One that the sandbox left is no reason.
-                if time.monotonic() > deadline:
+                lock = ROOT.stat(f"{path}.lock")
+                is_old = lock and time.time() - lock.st_ctime > _PATIENCE_SECONDS
+                if is_old or time.monotonic() > deadline:
                     ROOT.remove(f"{path}.lock")
 
     def _take_settings(
