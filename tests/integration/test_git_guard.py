@@ -410,3 +410,11 @@ def test_a_global_hook_in_config_runs_inside(scene):
         "git config --global hook.x.command '~/dotfiles/check'; git config --global hook.x.event pre-commit"
     )
     assert scene.inside(f"{COMMIT} 2>&1", *flags, status=1).stdout == "refused\n"
+
+
+def test_the_files_of_an_operation_have_one_limit_together(scene):
+    scene.repository()
+    scene.inside(
+        "mkdir .git/rebase-apply; cd .git/rebase-apply; echo a > 0001; truncate -s 256M 0002"
+    )
+    assert [path.name for path in (scene.project / ".git/rebase-apply").iterdir()] == ["0001"]

@@ -11,7 +11,7 @@ from flar.domain.gitrefs import direction, log_for_sandbox, split_area
 from flar.domain.gitstate import FOLDERS, SPARSE
 
 Files = dict[str, bytes]
-_MAX_FILE = 256 << 20
+_MAX_GROUP = 256 << 20
 
 
 def sync_operations(context: Context, is_early: bool) -> None:
@@ -80,14 +80,15 @@ def _read(gitdir: GitDir, area: str, group: str) -> Files:
     names = list(gitstate.loose_files(group))
     if group in FOLDERS:
         names = [f"{group}/{name}" for name, _ in gitdir.tree.entries(area + group)]
-    files = {}
+    files, room = {}, _MAX_GROUP
     for name in names:
         try:
-            content = gitdir.read(area + name, _MAX_FILE)
+            content = gitdir.read(area + name, room)
         except UNREADABLE:
             continue
         if content is not None and not name.endswith(".lock"):
             files[name] = content
+            room -= len(content)
     return files
 
 
