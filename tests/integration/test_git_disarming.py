@@ -1,5 +1,7 @@
 """Repositories made during a run: in added folders, and when disarming them is made hard."""
 
+import os
+
 from support.repositories import COMMIT
 
 ARM = "git config core.fsmonitor 'touch ~/ran #'"
@@ -43,3 +45,13 @@ def test_locks_that_a_run_left_are_not_waited_for_one_by_one(scene):
     one = f"git init -q --template= 0; cd 0; {ARM}; touch .git/config.lock; cd .."
     scene.inside(f"{one}; for n in $(seq 45); do cp -r 0 $n; done")
     assert not is_armed(scene, scene.project / "45")
+
+
+def test_a_launch_names_the_locked_folder_that_stops_it(scene):
+    scene.repository(scene.project / "a/b")
+    scene.inside("chmod 0 a")
+    done = scene.flar("exec", "true", status=None)
+    if os.getuid():
+        assert f"{scene.project}/a is locked. Run chmod u+rx on it" in done.stderr
+    else:
+        assert done.returncode == 0

@@ -5,10 +5,12 @@ those destinations itself, and before the agent starts it checks that each mount
 """
 
 import os
+import stat
 
 from flar.adapters.linux.safefs import ROOT, Tree, resolve_links
 from flar.domain.errors import SandboxError
 from flar.domain.mounts import Layout, Mount, mounted_late
+from flar.domain.paths import parents
 from flar.domain.plan import Plan
 
 
@@ -79,6 +81,11 @@ def _is_in_place(root: Tree, mount: Mount, source: os.stat_result | None) -> boo
     try:
         handle = root.handle(mount.dest)
     except OSError:
+        for folder in parents(mount.dest):
+            if (found := ROOT.stat(folder)) and not found.st_mode & stat.S_IXUSR:
+                raise SandboxError(
+                    f"cannot protect {mount.dest}, since {folder} is locked. Run chmod u+rx on it."
+                ) from None
         return False
     try:
         is_right = not mount.source or bool(source and os.path.samestat(source, os.fstat(handle)))
