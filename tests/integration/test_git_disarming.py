@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 from support.repositories import COMMIT
 
 ARM = "git config core.fsmonitor 'touch ~/ran #'"
@@ -55,3 +56,39 @@ def test_a_launch_names_the_locked_folder_that_stops_it(scene):
         assert f"{scene.project}/a is locked. Run chmod u+rx on it" in done.stderr
     else:
         assert done.returncode == 0
+
+
+@pytest.mark.parametrize("place", [".", "new"])
+def test_a_repository_made_in_an_added_folder_is_disarmed(scene, place):
+    folder = scene.other / place
+    done = scene.inside(f"mkdir -p {folder}; cd {folder}; {NEW}", "--rw", scene.other)
+    assert not is_armed(scene, folder)
+    scene.outside(done.stderr.partition("run: ")[2].partition("\n")[0])
+    assert is_armed(scene, folder)
+
+
+def test_a_hidden_repository_in_an_added_folder_is_left_alone(scene):
+    mine = scene.repository(scene.other / "mine")
+    scene.outside(ARM, cwd=mine)
+    assert scene.inside("true", "--rw", scene.other, "--hide", mine).stderr == ""
+    assert is_armed(scene, mine)
+
+
+def test_a_locked_folder_does_not_hide_its_repository(scene):
+    folder = scene.other / "new"
+    scene.inside(f"mkdir {folder}; cd {folder}; {NEW}; chmod 0 .", "--rw", scene.other)
+    folder.chmod(0o700)
+    assert not is_armed(scene, folder)
+    folder.chmod(0)
+    scene.flar(
+        "exec",
+        "--rw",
+        scene.other,
+        "--",
+        "sh",
+        "-c",
+        f"chmod 700 {folder}; cd {folder} && {ARM}",
+        status=None,
+    )
+    folder.chmod(0o700)
+    assert not is_armed(scene, folder)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from flar.adapters.git.added import made_by
 from flar.adapters.git.client import Git, Gits
 from flar.adapters.git.mirror import PRIVATE, Mirror, mirrors_of
 from flar.adapters.git.store import GitStore, layout_of
@@ -38,7 +39,10 @@ class GitFinisher:
         try:
             with store.locked():
                 store.mark_ended(run)
-                _Ending(store, git, layout, report).run(run)
+                try:
+                    _Ending(store, git, layout, report).run(run)
+                finally:
+                    _disarm_in_added_folders(run, store, git, layout, report)
         except OSError as error:
             raise SandboxError(
                 f"git's changes have not all reached the host: {error.strerror}. They are safe, "
@@ -60,6 +64,20 @@ class GitFinisher:
                 disarming.bare(path)
             else:
                 disarming.checkout(path)
+
+
+def _disarm_in_added_folders(
+    run: Run, store: GitStore, git: Git, layout: GitLayout, report: Report
+) -> None:
+    """Those in the project are the review's to find."""
+    found, old = made_by(run)
+    if found:
+        from flar.adapters.git.disarming import Disarming
+
+        known = set(layout.known).union(*old.values())
+        disarming = Disarming(store, git, [*layout.writable, *old], known, report)
+        for path, bare in found:
+            (disarming.bare if bare else disarming.checkout)(path)
 
 
 class _Ending:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from flar.adapters.git.added import record
 from flar.adapters.git.arrangement import Arrangement
 from flar.adapters.git.checkouts import MAX_POINTER
 from flar.adapters.git.client import Gits
@@ -69,6 +70,7 @@ class GitPlanner:
     def _prepare(self, run: Run, store: GitStore, layout: GitLayout, arranged: Arrangement) -> None:
         gate = run if run.kind == "gate" else None
         try:
+            record(run, layout.writable[1:])
             for path, copy in arranged.gitfiles.items():
                 ROOT.write(copy, ROOT.peek(path, MAX_POINTER), 0o644)
             with store.locked():

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 
+from flar.adapters.git.added import near_the_top
 from flar.adapters.git.checkouts import Checkout, checkout_at, pointer_target
 from flar.adapters.git.client import Git
 from flar.adapters.git.places import Place, leading_to, other_systems, places_of
@@ -57,7 +58,7 @@ class Survey:
         self._outside = {outside} if outside else set()
         for path in self._git.user_config.files:
             self._add(leading_to(path, "config"))
-        found = [*found, *(each for top in self._writable[1:] for each in _near_the_top(top))]
+        found = [*found, *(each for top in self._writable[1:] for each in near_the_top(top))]
         found = [each for each in found if not nearest(each.path, self._hidden)]
         if (around := self._git.checkout) and around.top != self._writable[0]:
             self._enter(around)
@@ -164,13 +165,3 @@ def _common_of(gitdir: str) -> str:
     above = os.path.dirname(gitdir)
     is_record = above.endswith("/worktrees") and ROOT.kind(f"{gitdir}/commondir")
     return os.path.dirname(above) if is_record else gitdir
-
-
-def _near_the_top(top: str) -> Iterator[FoundRepository]:
-    """A folder that --rw adds is not searched in depth: it may be a large cache."""
-    children = (f"{top}/{name}" for name, kind in ROOT.entries(top) if kind == "dir")
-    for folder in (top, *(child for child in children if not child.endswith("/.git"))):
-        if os.path.lexists(f"{folder}/.git"):
-            yield FoundRepository(folder, False)
-        elif all(os.path.lexists(f"{folder}/{name}") for name in ("HEAD", "objects", "refs")):
-            yield FoundRepository(folder, True)
