@@ -488,3 +488,10 @@ def test_a_repository_that_moved_with_its_parent_goes_back(scene):
     finish(run)
     undo(scene)
     assert (state_of(scene.project, [".git"]), git_state(scene, inner)) == before
+
+
+def test_a_removed_worktree_is_no_failure(scene):
+    scene.repository()
+    scene.git("worktree", "add", "-q", "a/w")
+    assert "failed" not in scene.inside("git worktree remove a/w", "--rw", "a/w").stderr
+    assert not (scene.project / ".git/worktrees").exists()

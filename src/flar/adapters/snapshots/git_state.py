@@ -38,6 +38,8 @@ def changes(
     seen = set()
     for checkout in checkouts:
         path = checkout.top[len(root) + 1 :]
+        if checkout.gitdir != checkout.common and not new[checkout.gitdir].folders:
+            continue  # The worktree has been removed.
         has_refs = checkout.common not in seen
         seen.add(checkout.common)
         own = differing[checkout.gitdir]
