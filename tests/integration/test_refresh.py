@@ -316,3 +316,12 @@ def test_a_remote_servers_failed_renewal_is_reported(scene, stack):
     done = scene.inside(f"{server.call}; {server.call}", "-m", "claude")
     assert (done.stdout, len(server.vendor.requests)) == ("401 401 ", 1)
     assert "could not be refreshed: mcp.example.com answered 400" in done.stderr
+
+
+def test_a_login_with_no_access_token_yet_does_not_get_the_real_one(hostile):
+    login = json.loads(hostile.before)
+    login["tokens"]["access_token"] = ""
+    hostile.login.write_text(json.dumps(login))
+    output = hostile.run(hostile.post()).stdout
+    assert output.endswith(" 200\n")
+    assert json.loads(hostile.login.read_text())["tokens"]["access_token"] not in output

@@ -117,7 +117,7 @@ def mask(
         masking.credentials.append(made)
         if is_sent and not made.destinations:
             masking.unsent.append(name)
-    _link_rotation(profile.login.rotation, finder, masked, masking)
+    _link_rotation(profile.login.rotation, finder, masked, masking, mode)
     if mode not in ("token", "copy"):
         _replace_tails(profile, finder, masking)
     return masking
@@ -145,7 +145,11 @@ def _held(rotation: RefreshRules | None) -> list[CredentialRules]:
 
 
 def _link_rotation(
-    rules: RefreshRules | None, finder: "_Finder", masked: dict[Place, Credential], masking: Masking
+    rules: RefreshRules | None,
+    finder: "_Finder",
+    masked: dict[Place, Credential],
+    masking: Masking,
+    mode: str | None,
 ) -> None:
     """The refresh token's placeholder is the right to have the host's login refreshed."""
     for source in finder.named(rules.file) if rules else ():
@@ -155,6 +159,7 @@ def _link_rotation(
         if held := masked.get(places[rules.field]):
             access_token = refresh.token(source.document, rules, "access_token")
             plan = RefreshPlan(rules, access_token, source.path, source.item, names)
+            plan = plan._replace(gives_access_token=mode == "token")
             masking.credentials[masking.credentials.index(held)] = held._replace(refresh=plan)
 
 
@@ -200,7 +205,7 @@ def after_refresh(
             made = Credential.of(old.name, answer[token], key, old.destinations, LOGIN, old.shape)
             new.append(made._replace(refresh=renewed if old.refresh else None))
             masked[token] = made.placeholder
-        elif token == "access_token":
+        elif token == "access_token" and plan.gives_access_token:
             masked[token] = answer[token]
     return new, masked
 

@@ -37,6 +37,8 @@ class RefreshPlan(NamedTuple):
     table: Keys = ()
     """Where in the file this login is, if the file holds one for each server."""
     expiry: float | None = None
+    gives_access_token: bool = False
+    """Whether the sandbox gets the real one, as with `--login token`."""
 
 
 def is_expired(plan: RefreshPlan, now: float) -> bool:
