@@ -267,3 +267,18 @@ def test_cargo_gets_its_mirrors_and_no_token_for_publishing():
     assert REAL not in json.dumps(inside)
     allowed = [swapping.allows(credential.destinations[0], *line.split()) for line in ("GET /index/config.json", "GET /api/v1/crates/a/1.0.0/download", "PUT /api/v1/crates/new", "GET /admin")]  # fmt: skip
     assert allowed == [True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("base", "path", "is_allowed"),
+    [
+        ("/v1/mine/openai", "/v1/mine/openai/chat", True),
+        ("/v1/mine/openai", "/v1/theirs/openai/chat", False),
+        ("/v1/mine/openai", "/v1/mine-too/openai/chat", False),
+        ("/v1/mine/openai", "/v1/mine/../theirs/openai/chat", False),
+        ("/@me/server/sse/", "/@me/server/messages?session=1", True),
+        ("/v1", "/user/balance", True),
+    ],
+)
+def test_a_key_does_not_go_to_another_tenant_of_its_host(base, path, is_allowed):
+    assert swapping.allows(destination(f"https://shared.test{base}"), "POST", path) == is_allowed

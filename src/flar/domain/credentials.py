@@ -113,7 +113,10 @@ def _encoded(document: documents.Document) -> str:
 def destination(
     url: str, paths: tuple[str, ...] = (), headers: tuple[str, ...] = KEY_HEADERS
 ) -> Destination | None:
-    """None if `url` is none. Each of `paths` that starts with `/` is below the URL's own."""
+    """None if `url` is none. Each of `paths` that starts with `/` is below the URL's own.
+
+    With no `paths`, all beside and below the URL counts: the rest may be another tenant's.
+    """
     if not (found := re.fullmatch(_URL, url.strip())):
         return None
     scheme, address, name, number, base, _ = found.groups("")
@@ -125,6 +128,8 @@ def destination(
         return None
     base = base.rstrip("/")
     below = tuple(re.sub(r"^(!?(\w+ )?)(?=/)", lambda m: m[0] + base, path) for path in paths)
+    if not paths and (parent := base.rpartition("/")[0]):
+        below = (f"{parent}/*",)
     return Destination(host, port, is_tls, below, headers) if 0 < port < 65536 else None
 
 
