@@ -282,3 +282,12 @@ def test_cargo_gets_its_mirrors_and_no_token_for_publishing():
 )
 def test_a_key_does_not_go_to_another_tenant_of_its_host(base, path, is_allowed):
     assert swapping.allows(destination(f"https://shared.test{base}"), "POST", path) == is_allowed
+
+
+@pytest.mark.parametrize(
+    ("offers", "kept"),
+    [([b"WebSocket"], [b"WebSocket"]), ([b"h2c"], []), ([b"h2c", b"websocket"], [])],
+)
+def test_the_only_upgrade_is_to_websocket(offers, kept):
+    headers = swapping.for_a_readable_answer("GET", [(b"Upgrade", each) for each in offers])
+    assert [value for name, value in headers if name == b"Upgrade"] == kept

@@ -172,7 +172,7 @@ def for_a_readable_answer(method: str, headers: Sequence[tuple[bytes, bytes]]) -
     """Of compressions only gzip stays, and of upgrades only WebSocket."""
     values = {name.lower(): value.lower() for name, value in headers}
     dropped: tuple[bytes, ...] = _HIDING
-    if values.get(b"upgrade") != b"websocket":
+    if {value.lower() for name, value in headers if name.lower() == b"upgrade"} != {b"websocket"}:
         dropped += (b"upgrade", b"connection", b"http2-settings")
     kept = [(name, value) for name, value in headers if name.lower() not in dropped]
     takes_gzip = b"gzip" in values.get(b"accept-encoding", b"")
