@@ -156,6 +156,14 @@ def test_a_base_url_on_a_forwarded_port(scene, stack, scheme):
     assert [each == KEY for each in server.header("x-api-key")] == [True, False]
 
 
+def test_a_base_url_with_the_address_that_a_server_listens_on(scene, stack):
+    server = stack.enter_context(Echo())
+    scene.env |= {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": f"http://0.0.0.0:{server.port}"}
+    script = f"{CLAUDE} -f $ANTHROPIC_BASE_URL/v1/messages"
+    assert REAL not in scene.inside(script, "-m", "claude", "-allow-port", server.port).stdout
+    assert server.header("x-api-key") == [KEY]
+
+
 def test_neither_the_project_nor_the_sandbox_chooses_a_base_url(scene, api):
     settings = {"env": {"ANTHROPIC_BASE_URL": API}}
     scene.write(scene.project / ".claude/settings.json", settings)

@@ -141,10 +141,10 @@ def _host(text: str) -> str:
 
 
 def is_local(target: Destination) -> bool:
-    """As `is_localhost`, without loading ipaddress for a plain name."""
+    """Whether it leads to loopback. ipaddress is not loaded for a plain name."""
     if target.host[-1].isalpha() and ":" not in target.host:
         return target.host.rpartition(".")[2] == "localhost"
-    return is_localhost(target.host)
+    return target.host == "0.0.0.0" or is_localhost(target.host)
 
 
 def parse_secret(text: str) -> tuple[str, tuple[Destination, ...]]:
