@@ -18,6 +18,7 @@ from flar.domain.credentials import (
     placeholder,
 )
 from flar.domain.masking import ENVIRONMENT, Source
+from flar.domain.outcomes import Outcomes
 from flar.domain.registries import Registries
 from flar.domain.scrubbing import FrameScrubber, Scrubber, spellings
 from flar.domain.swapping import Request, SwapRefusedError
@@ -291,3 +292,12 @@ def test_a_key_does_not_go_to_another_tenant_of_its_host(base, path, is_allowed)
 def test_the_only_upgrade_is_to_websocket(offers, kept):
     headers = swapping.for_a_readable_answer("GET", [(b"Upgrade", each) for each in offers])
     assert [value for name, value in headers if name == b"Upgrade"] == kept
+
+
+def test_hosts_that_a_sandbox_makes_up_do_not_flood_the_report():
+    outcomes = Outcomes()
+    outcomes.answered("api.test", CREDENTIAL, 401)
+    for number in range(5000):
+        outcomes.shook_hands(f"{number}.wild.test", "", has_worked=False)
+    assert len(outcomes.problems()) == 10
+    assert "refused the key" in outcomes.problems()[0]

@@ -2,6 +2,8 @@
 
 from flar.domain.credentials import LOGIN, SECRET, Credential
 
+# Under a wildcard, the sandbox can make up any number of hosts.
+_MAX_HOSTS, _MAX_PROBLEMS = 1000, 10
 _REMEDIES = {
     LOGIN: "If the agent works without flar, run it with --login token.",
     SECRET: "If it works without flar, pass the variable with --env.",
@@ -39,11 +41,14 @@ class Outcomes:
         self._failures.setdefault(("refusal", why), f"refused a request to {host}: {why}.")
 
     def shook_hands(self, host: str, flag: str, has_worked: bool) -> None:
-        if has_worked:
+        if len(self._successes) + len(self._failures) >= _MAX_HOSTS:
+            self._failures.pop(("handshake", host), None)
+        elif has_worked:
             self._successes.add(("handshake", host))
         else:
             text = f"a program inside did not accept flar's certificate for {host}."
             self._failures["handshake", host] = f"{text} {remedy(flag)}"
 
     def problems(self) -> list[str]:
-        return [text for key, text in self._failures.items() if key not in self._successes]
+        left = [text for key, text in self._failures.items() if key not in self._successes]
+        return left[:_MAX_PROBLEMS]
