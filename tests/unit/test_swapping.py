@@ -301,3 +301,16 @@ def test_hosts_that_a_sandbox_makes_up_do_not_flood_the_report():
         outcomes.shook_hands(f"{number}.wild.test", "", has_worked=False)
     assert len(outcomes.problems()) == 10
     assert "refused the key" in outcomes.problems()[0]
+
+
+@pytest.mark.parametrize(
+    "header", ["cf-aig-authorization", "Helicone-Auth", "X-Functions-Key", "GITHUB_TOKEN", "Cookie"]
+)
+def test_a_servers_own_header_for_a_key_is_a_placeholder_too(header):
+    server = {"url": "https://api.test/mcp", "headers": {header: REAL, "X-Team": "ours"}}
+    source = Source(".claude.json", {"mcpServers": {"a": server}})
+    masked, known = masking.mask(PROFILES["claude"], [source], None, None, b"key"), Vault()
+    inside = masked.applied(source.label, source.document)["mcpServers"]["a"]["headers"]
+    assert (REAL in inside[header], inside["X-Team"]) == (False, "ours")
+    known.add(masked.credentials)
+    assert swapping.swapped(known, request(header, inside[header])).headers[0][1] == REAL.encode()

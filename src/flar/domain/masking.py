@@ -11,7 +11,6 @@ from flar.domain.agent import CredentialRules, Profile, RefreshRules
 from flar.domain.credentials import (
     KEY_HEADERS,
     LOGIN,
-    SECRET_HEADERS,
     Credential,
     Destination,
     Shape,
@@ -25,6 +24,8 @@ from flar.domain.vault import Vault
 
 ENVIRONMENT = "the environment"
 _HEADER_LINE = r"(?m)^[ \t]*([\w-]+)[ \t]*:[ \t]*(\S.*?)[ \t\r]*$"
+# In the user's own settings. Its value goes only into that same header, so this can be wide.
+_KEY_HEADER = r"(?i)(key|token|secret|auth|authorization|password|credentials?|cookie|[-_]pat)$"
 _FAR_FUTURE_MS = 4102444800000
 _TAIL = 20
 
@@ -329,4 +330,4 @@ def _host_in(url: str) -> str:
 
 
 def _is_for_a_key(header: str) -> bool:
-    return any(documents.matches(header.lower(), pattern) for pattern in SECRET_HEADERS)
+    return bool(re.search(_KEY_HEADER, header))
