@@ -314,3 +314,14 @@ def test_a_servers_own_header_for_a_key_is_a_placeholder_too(header):
     assert (REAL in inside[header], inside["X-Team"]) == (False, "ours")
     known.add(masked.credentials)
     assert swapping.swapped(known, request(header, inside[header])).headers[0][1] == REAL.encode()
+
+
+@pytest.mark.parametrize(
+    ("path", "is_allowed"),
+    [("/token/-/token-1.0.0.tgz", True), ("/v2/token?scope=x", False), ("/jwt/auth.zip", False)],
+)
+def test_a_mirrors_token_does_not_buy_one_for_its_container_registry(path, is_allowed):
+    registries = Registries({}, {}, b"key", str)
+    registries.npm(f"//mirror.test/:_authToken={REAL}")
+    (credential,) = registries.credentials.values()
+    assert swapping.allows(credential.destinations[0], "GET", path) == is_allowed

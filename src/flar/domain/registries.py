@@ -18,6 +18,7 @@ _DOWNLOADS = (
     # These answer a GET with a token or an account, or with a repository.
     *("!*/-/npm/v1/token*", "!*/-/npm/v1/user*", "!*/-/user/*", "!*/api/npm/auth*"),
     *("!*/api/npm/*/auth/*", "!*/api/security/*", "!*/api/v1/me*", "!*/repository/archive*"),
+    *("!*/v2/token", "!/service/token", "!*/jwt/auth", "!*/jwt/auth.*"),
 )
 _USER_INFO = r"(?i)((?:\w+\+)?https?://)(?:([^/:]*)(?::([^/]*))?@)?([^/?#]+)(.*)"
 _LONGEST_USER_NAME = 19
