@@ -377,3 +377,10 @@ def test_no_input_keeps_the_review_from_ending(ignoring, case):
     ignoring.write(ignoring.project / "make.py", f"import json, os\n{COSTLY[case]}\n")
     assert "not finished" not in ignoring.inside(f"{put(SETTINGS)}; python3 make.py").stderr
     assert not (ignoring.project / SETTINGS).exists()
+
+
+def test_a_script_that_large_settings_with_comments_name(ignoring):
+    text = '{/* a */ "url": "http://a/*,]", "tasks": [{"command": "sh build/x.sh",}, // b\n],}'
+    ignoring.write(ignoring.project / ".vscode/tasks.json", "// c\n" * 20_000 + text)
+    ignoring.inside(put("build/x.sh"))
+    assert not (ignoring.project / "build/x.sh").exists()

@@ -146,6 +146,13 @@ def relative(path: str, root: str) -> str | None:
     return path[len(root) + 1 :] if within(path, root) else None
 
 
+def as_plain_json(text: bytes) -> bytes:
+    """Without comments and trailing commas."""
+    string = rb'("(?:[^"\\]|\\.)*+"?)'
+    text = re.sub(string + rb"|//[^\n]*|/\*.*?(?:\*/|\Z)", rb"\1", text, flags=re.DOTALL)
+    return re.sub(string + rb"|,(?=\s*[\]}])", rb"\1", text, flags=re.DOTALL)
+
+
 def scripts_named(settings: Any) -> list[str]:
     """The words of a settings document's commands that could be a script in the project."""
     found = []

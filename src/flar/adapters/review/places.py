@@ -21,7 +21,6 @@ T = TypeVar("T")
 MAX_SETTINGS = 4 << 20
 _MAX_NAMED = 1000
 _MAX_PATH = 4096
-_MAX_WITH_COMMENTS = 64 << 10
 _WITH_HOOKS = ("settings.json", "hooks.json")
 
 
@@ -113,13 +112,12 @@ def read_file(path: str) -> bytes | None:
 def _scripts(name: str, path: str, entry: Entry, answers: AnswerCache) -> list[str]:
     def parse() -> list[str]:
         content = read_file(path) or b""
-        # The parser for JSON with comments is slow.
-        may_have_comments = b"command" in content and len(content) < _MAX_WITH_COMMENTS
-        as_json = ("json", "jsonc") if may_have_comments else ("json",)
-        for format in ("toml",) if name.endswith(".toml") else as_json:
-            if (document := formats.parse_untrusted(content, format)) is not None:
-                return review.scripts_named(document)
-        return []
+        format = "toml" if name.endswith(".toml") else "json"
+        document = formats.parse_untrusted(content, format)
+        if document is None and format == "json":
+            # The parser for JSON with comments takes a second for 50 KB.
+            document = formats.parse_untrusted(review.as_plain_json(content), format)
+        return review.scripts_named(document)
 
     is_document = name.endswith((".json", ".jsonc", ".toml"))
     return answers.get((name, entry.stamp), parse) if is_document else []
