@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support.repositories import COMMIT
+from support.repositories import COMMIT, Shell
 
 ARM = "git config core.fsmonitor 'touch ~/ran #'"
 NEW = f"git init -q; {COMMIT} x; {ARM}"
@@ -92,3 +92,14 @@ def test_a_locked_folder_does_not_hide_its_repository(scene):
     )
     folder.chmod(0o700)
     assert not is_armed(scene, folder)
+
+
+def test_a_folder_allowed_during_the_run_is_checked_too(scene):
+    mine, new = scene.repository(scene.other / "mine"), scene.folder("work/beta/new")
+    shell = Shell(scene)
+    scene.outside(ARM, cwd=mine)
+    scene.flar("allow", "--rw", scene.other)
+    shell(f"cd {new}; {NEW}; mkdir ../x; echo gitdir: {mine}/.git > ../x/.git")
+    shell.end()
+    assert not is_armed(scene, new)
+    assert is_armed(scene, mine)

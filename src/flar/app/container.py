@@ -21,6 +21,7 @@ from flar.adapters.credentials.secrets import SecretPlanner
 from flar.adapters.credentials.service import CredentialService
 from flar.adapters.credentials.tools import ToolGrants
 from flar.adapters.desktop.services import BrowserService, ImageService
+from flar.adapters.git.added import AddedFolders
 from flar.adapters.git.client import Gits
 from flar.adapters.git.finisher import GitFinisher
 from flar.adapters.git.planner import GitPlanner
@@ -182,7 +183,7 @@ class Container:
             Singleton(HintService, connections),
             entry,
             grants,
-            Singleton(ControlService, List(grants, credentials, ports)),
+            Singleton(ControlService, List(Singleton(AddedFolders), grants, credentials, ports)),
             Singleton(ImageService, host, streams),
             browser,
             Singleton(KeyringService),
