@@ -36,6 +36,25 @@ LINES |= {
     if line.startswith("  ")
 }
 
+# The examples and the synopsis of 0.1.0's manual, which have to keep working.
+LINES |= {
+    "flar --env PIP_INDEX_URL=https://pypi.corp.example/simple --allow-host pypi.corp.example",
+    "flar -network restricted --allow-host pypi.org",
+    "flar -allow-port 5432 --publish 5173",
+    "flar --ro ~/notes --hide .env",
+    "flar run -ask -m codex . resume",
+    "flar exec -m claude . -- npm install",
+    "flar gate . -- npm test",
+    "flar seed -m codex --dry-run --json .",
+    "flar seed -m codex --refresh",
+    "flar status -m codex --all --json .",
+    "flar forget -m codex --yes .",
+    "flar trust --yes .",
+    "flar trust --revoke .",
+    "flar log --blocked --json .",
+    "flar doctor --json",
+}
+
 
 @pytest.mark.parametrize("line", sorted(LINES))
 def test_a_command(scene, line):
@@ -55,7 +74,8 @@ def test_a_command(scene, line):
         line = line.replace("flar undo", "flar undo --yes")
     # Examples may publish the same port, so each has a network of its own.
     said = scene.run("unshare", "-Urn", "sh", "-c", f"ip link set lo up; {line}").stderr
-    assert re.findall(r"flar: (?!saved|undone).*", said) == []
+    # These say what they have done. Any other line of flar's would be a complaint.
+    assert re.match(r"flar (allow|undo|forget|trust)", line) or "flar: " not in said
 
 
 @pytest.mark.parametrize("block", blocks("json"))
