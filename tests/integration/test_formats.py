@@ -15,16 +15,16 @@ from flar.adapters.state.store import FORMAT
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-def test_todays_format_has_a_fixture():
-    assert (FIXTURES / f"format-{FORMAT}.tar.gz").exists()
-
-
-@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("format-*")), ids=lambda path: path.name)
-def test_it_opens(scene, fixture):
-    def flar(*arguments):
-        return scene.run(*scene.at_fixed_home("work/alpha"), FLAR, *arguments)
-
+def opened(scene, format):
+    """Unpacks a fixture. Returns a function that runs flar in its project."""
+    fixture = FIXTURES / f"format-{format}.tar.gz"
     scene.run("tar", "--no-same-owner", "-xf", fixture, cwd=scene.home)
+    return lambda *arguments: scene.run(*scene.at_fixed_home("work/alpha"), FLAR, *arguments)
+
+
+@pytest.mark.parametrize("format", range(1, FORMAT + 1))
+def test_the_log_the_restrictions_and_the_stores(scene, format):
+    flar = opened(scene, format)
     first = flar("log", "--json")
     (blocked,) = json.loads(first.stdout)["hosts"]
     assert (blocked["host"], blocked["verdict"]) == ("a.test", "blocked")
@@ -32,10 +32,8 @@ def test_it_opens(scene, fixture):
     stores = [(each["agent"], each["state"], each["sessions"]) for each in status["stores"]]
     assert stores == [("claude", "seeded", 1), ("codex", "seeded", 1)]
 
-    # The last run was killed, after it had planted a commondir and dropped a restriction.
-    done = flar("exec", "cat", "secret")
-    assert (done.stdout, "commondir" in first.stderr) == ("", True)
-    assert not (scene.project / ".git/commondir").exists()
+    # The last run was killed, after it had dropped a restriction.
+    assert flar("exec", "cat", "secret").stdout == ""
     scene.write(scene.project / ".flar.json", {"env": ["GRANTED=yes"], "hide": ["secret"]})
 
     assert json.loads(flar("seed", "-m", "codex", "--refresh", "--json").stdout)["sessions"] == []
@@ -61,3 +59,19 @@ def test_it_opens(scene, fixture):
         "exec", "-m", "claude", "sh", "-c", "cd ~/.claude; cat projects/*/memory/* history.jsonl"
     ).stdout
     assert ("WORD_MEMORY" in output, "prompt WORD_SHARED" in output) == (True, True)
+
+
+def test_format_1_with_a_commondir_that_the_killed_run_had_planted(scene):
+    assert "commondir" in opened(scene, 1)("log").stderr
+    assert not (scene.project / ".git/commondir").exists()
+
+
+def test_format_2_with_the_killed_runs_commit_and_snapshot(scene):
+    flar = opened(scene, 2)
+    assert scene.git("log", "-1", "--format=%s") == "first"
+    assert "+WORD_DAMAGE" in flar("diff").stdout
+    assert scene.git("log", "-1", "--format=%s") == "WORD_PENDING"
+    flar("undo", "--yes")
+    assert (scene.project / "file").read_text() == "one\n"
+    assert (scene.project / ".env").read_text() == "WORD_IGNORED\n"
+    assert "saved.example" in flar("allow", "--save").stdout
