@@ -59,6 +59,7 @@ def work_inside(scene):
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 @pytest.mark.parametrize("case", ["first codex run", "first claude run", "resumed run", "refresh"])
+@pytest.mark.slow
 def test_a_kill_at_every_step(scene, case, shard):
     scene.repository()
     history(scene)

@@ -131,6 +131,7 @@ def assert_works_without_a_sandbox(scene, setup, attack, trigger):
 
 
 @pytest.mark.parametrize("route", [*ROUTES, *CURRENT_ROUTES, *MADE_INSIDE])
+@pytest.mark.slow
 def test_the_route_is_open_without_a_sandbox(scene, route):
     if route in CURRENT_ROUTES:
         use_current_git(scene)
@@ -138,6 +139,7 @@ def test_the_route_is_open_without_a_sandbox(scene, route):
 
 
 @pytest.mark.parametrize("route", [*ROUTES, *CURRENT_ROUTES])
+@pytest.mark.slow
 def test_the_route_is_closed_during_the_run_and_after_it(scene, route):
     flags = use_current_git(scene) if route in CURRENT_ROUTES else []
     setup, attack, trigger = (ROUTES | CURRENT_ROUTES)[route]
@@ -217,6 +219,7 @@ def count_hits(scene, trigger):
 
 
 @pytest.mark.parametrize("race", RACES)
+@pytest.mark.slow
 def test_a_race_is_always_lost_without_a_sandbox(scene, race):
     once, repeated, trigger = RACES[race]
     prepared(scene, "git branch kept")

@@ -30,6 +30,7 @@ def clone(scene, *options):
 @pytest.mark.parametrize(
     "kind", ["plain", "reftable", "sha256", "split index", "shallow", "partial", "shared"]
 )
+@pytest.mark.slow
 def test_daily_work_reaches_the_host(scene, kind, is_live):
     flags = use_current_git(scene) if kind == "reftable" else []
     scene.env |= {"GIT_DEFAULT_HASH": "sha256"} if kind == "sha256" else {}
@@ -440,6 +441,7 @@ def test_an_index_that_was_unreadable_before_the_run_is_left_alone(scene):
     assert index.read_bytes() == b"damaged \0\0\xe0\0"
 
 
+@pytest.mark.slow
 def test_hundreds_of_repositories_are_all_private(scene):
     scene.repository(scene.project / "r/0")
     scene.outside("for n in $(seq 250); do cp -r r/0 r/$n; done")

@@ -21,6 +21,7 @@ def take_along(scene, old, **options):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_the_real_agents_resume(agents, scene, name):
     scene.repository()
     agents.inside(name, "WORD_OLD")

@@ -26,6 +26,7 @@ def test_a_turn_with_a_shell_call(agents, scene, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_interactive_use_resumes_by_flars_last_line_and_answers_are_kept(agents, scene, name):
     scene.repository()
     settings = {
@@ -44,6 +45,7 @@ def test_interactive_use_resumes_by_flars_last_line_and_answers_are_kept(agents,
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_this_projects_history_resumes_and_the_others_is_absent(agents, scene, name):
     for project, word in ((scene.project, "WORD_ALPHA"), (scene.other, "WORD_BETA")):
         scene.repository(project)
