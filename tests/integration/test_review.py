@@ -39,6 +39,22 @@ def ignoring(scene):
     return scene
 
 
+@pytest.mark.parametrize(
+    ("path", "stays"),
+    [
+        ("agents/node_modules/x.md", False),
+        ("skills/node_modules/SKILL.md", False),
+        ("skills/mine/node_modules/a/README.md", True),
+    ],
+)
+def test_only_a_skills_own_packages_go_unreviewed(scene, path, stays):
+    scene.repository()
+    scene.outside("echo node_modules > .gitignore")
+    scene.inside(put(f".claude/{path}", "words"))
+    assert (scene.project / ".claude" / path).exists() == stays
+    assert read(scene, f".claude/{path}") == "words"
+
+
 def test_changes_that_git_shows_stay_and_are_named(scene):
     scene.repository()
     scene.write("work/alpha/.vscode/settings.json", "{}")

@@ -113,7 +113,7 @@ class Places:
         elif folder and place.real not in seen:
             if not steps:
                 seen.add(place.real)
-                if in_dependencies(place.real) or (
+                if _is_package(place) or (
                     place.links and within(f"/{place.base}", f"/{place.real}")
                 ):
                     # Installed packages, or a link to the whole project.
@@ -134,6 +134,13 @@ class Places:
         while path and path not in self._listing.folders:
             path = path.rpartition("/")[0]
         return bool(path) and self._listing.folders[path].area in ("host git", "unread")
+
+
+def _is_package(place: Place) -> bool:
+    """An agent loads `agents/node_modules/x.md` like any other, but not a skill's packages."""
+    if place.role == "instructions" and in_dependencies(place.name):
+        return in_dependencies(place.name.partition("/skills/")[2].partition("/")[2])
+    return in_dependencies(place.real or "")
 
 
 def role_of(pattern: str) -> Role:
