@@ -18,7 +18,8 @@ ANY_COMMAND = 'while [ "${1#-}" != "$1" ]; do shift; done; exec "$@"'
 
 
 class Bench:
-    def __init__(self, flar, runtime, peers, rounds):
+    def __init__(self, flar, runtime, codex, peers, rounds):
+        self.codex = codex
         self.flar, self.runtime, self.peers, self.rounds = flar, runtime, peers, rounds
 
     @contextmanager

@@ -17,7 +17,12 @@ def log_in(scene):
 
 
 def rivals(bench, scene):
-    lines = {"sandbox-runtime": [bench.runtime], "bare bwrap": BARE.split(), **bench.peer_lines()}
+    lines = {
+        "sandbox-runtime": [bench.runtime],
+        "codex sandbox": [bench.codex, "sandbox", "--"],
+        "bare bwrap": BARE.split(),
+        **bench.peer_lines(),
+    }
     return {name: timed(scene, *line, "true") for name, line in lines.items()}
 
 
@@ -27,7 +32,7 @@ def launch(bench):
         takers = {"flar": timed(scene, bench.flar), **rivals(bench, scene)}
         bench.compare("Launch of a no-op agent in a git repository", "ms", takers)
         lines = ("-m claude", "--login copy", "-m codex", "exec true", "gate true", "-network host")
-        lines += ("--help", "--version", "status", "status --json", "log")
+        lines += ("-m claude -- --version", "--help", "status", "log", "ps", "diff", "doctor")
         scene.write(".codex/config.toml", 'model = "m"\n')
         takers = {f"flar {line}": timed(scene, bench.flar, *line.split()) for line in lines}
         bench.compare("Other commands", "ms", takers)
@@ -61,7 +66,7 @@ def heavy(bench):
         )
 
 
-def guard(bench):
+def large(bench):
     with bench.scene() as scene:
         for number in range(100_000):
             scene.write(scene.other / f"d{number % 300}/f{number}", "")

@@ -1,6 +1,7 @@
 """Measures flar through its CLI, in turns with its baselines. docs/performance.md has the method."""
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
@@ -23,7 +24,7 @@ RUNTIME = "@anthropic-ai/sandbox-runtime@0.0.78"
 MEASURES = {
     measure.__name__: measure
     for measure in (
-        *(launching.launch, launching.heavy, launching.guard, launching.refresh),
+        *(launching.launch, launching.heavy, launching.large, launching.refresh),
         *(relaying.bulk, relaying.download, relaying.small, relaying.idle),
         *(relaying.redirected, relaying.loopback),
         *(seeding.first_run, seeding.resume, seeding.status),
@@ -56,11 +57,15 @@ def main():
     prefix = TOP / ".peers"
     if not (prefix / "bin/srt").exists():
         subprocess.run(["npm", "install", "--global", "--prefix", prefix, RUNTIME], check=True)
+    agents = Path(os.environ.get("FLAR_TEST_AGENTS", TOP / ".agents-under-test"))
+    # The native program, without the Node script that starts it.
+    if not (codex := next(agents.glob("lib/node_modules/@openai/**/vendor/*/bin/codex"), None)):
+        parser.error("run scripts/setup --dev first")
     isolation.isolate()
     # Only loopback addresses reuse ports by default, and the test hosts would run out of them.
     Path("/proc/sys/net/ipv4/tcp_tw_reuse").write_text("1")
     peers = dict(peer.split("=", 1) for peer in options.peer)
-    bench = Bench(options.flar, prefix / "bin/srt", peers, options.rounds)
+    bench = Bench(options.flar, prefix / "bin/srt", codex, peers, options.rounds)
     for name in options.measures or MEASURES:
         MEASURES[name](bench)
 
