@@ -182,8 +182,8 @@ def test_a_project_that_goes_away(scene, how, when):
     if how == "deleted":
         shutil.rmtree(moved)
     if run:
-        said = "flar: the project was moved or deleted, so this run was not reviewed.\n"
-        assert (run.communicate("\n")[1], run.returncode) == (said, 0)
+        (said,) = run.communicate("\n")[1].splitlines()
+        assert ("the project was moved or deleted" in said, run.returncode) == (True, 0)
     stores = scene.report("status", "--all", cwd=scene.other)["stores"]
     assert [(each["gone"], each["sessions"]) for each in stores] == [(True, 2)]
     if how == "moved":

@@ -134,7 +134,7 @@ def test_a_project_that_is_locked_or_deleted_during_the_run(scene):
     assert (scene.project / "file").read_text() == "mine"
     run = scene.start("read x")
     scene.outside("rm -r work/alpha", cwd=scene.home)
-    assert "cannot bring back: file" in run.communicate("\n")[1]
+    assert "in a new folder there, restores its files" in run.communicate("\n")[1]
     scene.folder("work/alpha")
     scene.flar("undo", "--yes")
     assert (scene.project / "file").read_text() == "mine"

@@ -31,7 +31,8 @@ class SnapshotFinisher:
                 PrivateFiles(store, run).remove_placeholders()
             launch, changed = self._record(run, store, report)
             if launch and not ROOT.kind(run.workspace.root):
-                report(Finding("the project was moved or deleted, so this run was not reviewed."))
+                remedy = f"`flar undo --run {run.id}`, in a new folder there, restores its files."
+                report(Finding(f"the project was moved or deleted, and not reviewed. {remedy}"))
             elif launch and not changed.is_empty:
                 for text in self._warnings(run, store, launch, changed):
                     report(Finding(text))
