@@ -6,7 +6,7 @@ import sys
 from contextlib import contextmanager
 
 import pytest
-from support.repositories import COMMIT, STATE, Shell, assert_sound
+from support.repositories import COMMIT, STATE, Shell, assert_sound, use_current_git
 from support.scene import FLAR, crash, name_of, processes_with, signal_all, snapshot, wait_for
 
 
@@ -174,6 +174,54 @@ def test_a_lock_on_the_host_is_respected_and_forget_refuses(scene):
     lock.unlink()
     scene.flar("forget", "--yes")
     assert scene.git("log", "-1", "--format=%s") == "pending"
+
+
+@pytest.mark.parametrize("storage", ["files", "reftable"])
+@pytest.mark.parametrize(
+    ("inside", "kept"), [("git reset -q HEAD~", ""), ("git pack-refs --all", "inside")]
+)
+def test_a_kill_just_before_a_delivery_loses_neither_sides_commit(scene, storage, inside, kept):
+    flags = use_current_git(scene)
+    scene.env["GIT_DEFAULT_REF_FORMAT"] = storage
+    scene.repository()
+    shell = Shell(scene, *flags)
+    with paused_watcher(scene, shell):
+        shell(f"{COMMIT} inside; {inside}")
+        scene.outside(f"{COMMIT} host")
+        crash(shell.marker)
+    die_at_the_update = """
+import os
+from flar.adapters.git.sync import refstore, reftable
+refstore.FileRefs.update = reftable.ReftableRefs.update = lambda *_: os._exit(9)
+from flar.app.main import main; main()"""
+    scene.run(sys.executable, "-c", die_at_the_update, "status", status=9)
+    scene.inside("true", *flags)
+    assert (scene.git("log", "-1", "--format=%s"), rescued(scene)) == ("host", kept)
+    assert_sound(scene)
+
+
+def test_a_branch_that_is_packed_while_it_waits_arrives(scene):
+    scene.repository()
+    shell = Shell(scene)
+    shell(f"git init -q n; git -C n commit -qm n --allow-empty; git add n; {COMMIT} link")
+    shell("git pack-refs --all")
+    for tag in ("one", "two"):
+        shell(f"git tag {tag} HEAD~")
+        wait_for(lambda tag=tag: tag in scene.git("tag"))
+    shell.end()
+    assert scene.git("log", "-1", "--format=%s") == "link"
+
+
+def test_a_commit_on_a_branch_that_is_yet_to_be_repaired_is_kept(scene):
+    scene.repository()
+    shell = Shell(scene)
+    shell(f"{COMMIT} two")
+    shell.await_agreement()
+    shell("touch .git/refs/heads/main.lock; rm .git/refs/heads/main")
+    with paused_watcher(scene, shell):
+        shell(f"rm .git/refs/heads/main.lock; {COMMIT} inside")
+    shell.end()
+    assert (scene.git("log", "-1", "--format=%s"), rescued(scene)) == ("two", "inside")
 
 
 def test_flars_own_lock_is_removed_after_a_kill(scene):

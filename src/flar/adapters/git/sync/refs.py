@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from flar.adapters.git.sync.checks import Claim, judge
 from flar.adapters.git.sync.context import Context
-from flar.adapters.git.sync.refstore import INVALID, PACKED, FileRefs, RefStore, Update
+from flar.adapters.git.sync.refstore import INVALID, FileRefs, RefStore, Update
 from flar.domain import gitrefs
 from flar.domain.gitrefs import STASH, log_lines, log_path, split_area
 
@@ -46,18 +46,25 @@ class RefSync:
         self._host: dict[str, _State] = {}
         self._private: dict[str, _State] = {}
         self._inward: dict[str, Update] = {}
+        self._fallen_back: set[str] = set()
 
     def run(self) -> None:
-        refs = self._read()
+        stamp = self._private_store.packed_stamp()
+        is_repacked = stamp != self._journal["packed"].get("stamp")
+        refs = self._read(is_repacked)
         offers = {ref: offer for ref in refs if (offer := self._compare(ref))}
+        if is_repacked:
+            self._note_packed(stamp)
         if offers:
             self._publish(offers)
         self._bring_in()
 
-    def _read(self) -> list[str]:
+    def _read(self, is_repacked: bool) -> list[str]:
         context, changes, journal = self._context, self._context.changes, self._journal
         refs = self._host_store.candidates(changes.host, journal["refs.host"])
         refs |= self._private_store.candidates(changes.private, journal["refs.private"])
+        if is_repacked:
+            refs |= self._private_store.packed_unlike(journal["refs.private"])
         areas, linked = context.areas, journal["worktrees"]
 
         def is_carried(ref: str) -> bool:
@@ -79,11 +86,24 @@ class RefSync:
         if journal["packed"].get("stamp") == packed:
             # git never lets a ref fall back to its packed value: its file was removed by hand.
             for ref in self._private_store.from_packed:
-                if self._private[ref].value not in (None, journal["refs.private"].get(ref)):
-                    journal.set("refs.damaged", ref, ref not in journal["sending"] or None)
-        if PACKED in changes.private:
-            journal.set("packed", "stamp", context.private.stamps.get(PACKED))
+                is_moved = self._private[ref].value not in (None, journal["refs.private"].get(ref))
+                if is_moved and ref not in journal["sending"]:
+                    self._fallen_back.add(ref)
+                    journal.set("refs.damaged", ref, True)
         return names
+
+    def _note_packed(self, stamp: int) -> None:
+        """A packed value that is still to go out must not pass for a fallback in a later pass."""
+        journal = self._journal
+        for ref, (value, _) in self._private.items():
+            is_new = value not in (None, INVALID, journal["refs.private"].get(ref))
+            if is_new and ref not in journal["sending"]:
+                self._note_sending(ref)
+        journal.set("packed", "stamp", stamp)
+
+    def _note_sending(self, ref: str) -> None:
+        """Always the sandbox's value: once the host has it, `_base` takes it that both had it."""
+        self._journal.set("sending", ref, ["host", self._private[ref].value])
 
     def _is_stashing(self) -> bool:
         return self._context.host.is_locked(STASH) or self._context.private.is_locked(STASH)
@@ -108,14 +128,26 @@ class RefSync:
                 self._journal.set("refs.damaged", ref, False)
                 context.changes.postpone(ref)
                 return None
-        is_damaged = private.value == INVALID or self._journal["refs.damaged"].get(ref)
+        was_damaged = self._journal["refs.damaged"].get(ref)
+        # git may have moved it on before it could be repaired. That counts as a conflict.
+        is_moved_on = (
+            ref not in self._fallen_back
+            and private.value not in (None, host.value)
+            and gitrefs.may_publish(ref, private.value)
+        )
+        is_damaged = private.value == INVALID or (was_damaged and not is_moved_on)
         is_flars = ref.startswith("refs/flar/") and host.value
         if is_damaged or is_flars or not is_own:
             self._take(ref, host)
             return None
         if ref == STASH:
             return self._compare_stash(host, private)
+        if was_damaged:
+            return Update(ref, host.value, private.value)
         base = self._base(ref)
+        # The note that it may rest on is about to be replaced.
+        self._journal.set("refs.host", ref, base[0])
+        self._journal.set("refs.private", ref, base[1])
         direction = gitrefs.direction(base, host.value, private.value)
         entries = (
             self._new_entries(ref) if private.value and gitrefs.may_publish(ref, "0" * 40) else []
@@ -177,11 +209,11 @@ class RefSync:
             if verdicts.get(log_path(ref)) == "broken":
                 offer = offer._replace(new_log=None)
             is_moved = ref != STASH and offer.new != offer.old
-            if is_moved and self._base(ref)[0] != offer.old:
+            if is_moved and (self._base(ref)[0] != offer.old or journal["refs.damaged"].get(ref)):
                 conflicts.append(offer)
             else:
                 updates.append(offer)
-                journal.set("sending", ref, ["host", offer.new])
+                self._note_sending(ref)
         if any(not each.new or each.ref == STASH for each in updates):
             context.before_deleting()
         context.require_intact()

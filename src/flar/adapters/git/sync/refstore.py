@@ -62,6 +62,10 @@ class FileRefs:
         packed = self._read_packed() if self.from_packed else {}
         return {ref: value or packed.get(ref) for ref, value in values.items()}
 
+    def packed_unlike(self, base: Mapping[str, str | None]) -> set[str]:
+        """Also those that have a file, which git may be about to remove."""
+        return {ref for ref, id in self._read_packed().items() if id != base.get(ref)}
+
     def packed_stamp(self) -> int:
         status = self._gitdir.tree.stat(PACKED)
         return stamp_of(status) if status else 0

@@ -167,10 +167,10 @@ class _Stack:
         listed, gitdir = ROOT.read(f"{self._copy}/{_LIST}", 1 << 20), self._gitdir
         before, after = set(_names(self._list)), set(_names(listed))
         obsolete = before - after
-        # `git pack-refs` holds a table's lock while it merges that table.
-        if locked := [name for name in obsolete if gitdir.is_locked(self._area + name)]:
-            raise BusyError(f"{self._area}{locked[0]}.lock")
         with gitdir.lock(self._area + _LIST, listed) as commit:
+            # `git pack-refs` takes a table's lock under the list's, and holds it while it merges.
+            if locked := [name for name in obsolete if gitdir.is_locked(self._area + name)]:
+                raise BusyError(f"{self._area}{locked[0]}.lock")
             if gitdir.read(self._area + _LIST) != self._list:
                 raise BusyError(self._area + _LIST)
             for name in after - before:
