@@ -287,5 +287,5 @@ def test_a_dry_run_lists_the_steps_and_takes_none(scene, folder, flags):
     before = snapshot(scene.home)
     plan = scene.flar("exec", *flags, "--dry-run", "--", "true").stdout
     assert snapshot(scene.home) == before
-    assert all(text in plan for text in ("certificate authority", "take in the host's new"))
+    assert all(text in plan for text in ("make certificates for", "take in the host's new"))
     assert "dark" in scene.inside("cat ~/.claude/settings.json", *flags).stdout
