@@ -28,8 +28,8 @@ VARYING = [
 
 def first_request(model):
     """The first that offers tools. Some agents ask for a title before it."""
-    request = next(each for each in model.requests if each.get("tools"))
-    model.requests.clear()
+    request = next(each for each in model.bodies_seen if each.get("tools"))
+    model.bodies_seen.clear()
     return request
 
 

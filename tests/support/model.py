@@ -104,7 +104,7 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self, raw):
         endpoint, id = self.path.partition("?")[0].rpartition("/")[2], uuid.uuid4().hex
         if endpoint in ("messages", "responses", "completions"):
-            self.server.requests.append(json.loads(raw))
+            self.server.bodies_seen.append(json.loads(raw))
         if endpoint in ("messages", "responses"):
             events = {"messages": messages, "responses": responses}[endpoint]
             stream = events(*decide(json.loads(raw)), id)
@@ -126,7 +126,7 @@ class Model(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(
                 self.socket, server_side=True, do_handshake_on_connect=False
             )
-        self.headers_seen, self.requests = [], []
+        self.headers_seen, self.bodies_seen = [], []
         self.port = self.server_address[1]
         self.url = f"http://{address}:{self.port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
