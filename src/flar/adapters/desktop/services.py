@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
@@ -18,6 +19,7 @@ from flar.domain.workspace import Host
 if TYPE_CHECKING:
     from flar.adapters.desktop.pasting import ImagePaster
     from flar.adapters.sandbox.loop import Loop
+    from flar.domain.keys import Piece
 
 _PIPE, _WHY = "browser", "opens a login page on the host"
 # flar checks each address itself. This only tells the caller of any other that nothing has opened.
@@ -43,8 +45,18 @@ class ImageService:
 
             return ImagePaster(self._host, sandbox)
 
+        def replace(piece: "Piece") -> bytes:
+            with lock:
+                return paster().replace(piece)
+
         if sandbox.run.kind == "run" and (user := self._streams.user):
-            user.replace = lambda piece: paster().replace(piece)
+            # This runs in the terminal's thread. A helper that was forked meanwhile would hold
+            # the pipes of the clipboard's reader open, and the terminal would hang.
+            lock = threading.Lock()
+            os.register_at_fork(
+                before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+            )
+            user.replace = replace
 
     async def serve(self, loop: "Loop") -> None:
         pass
