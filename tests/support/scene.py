@@ -23,13 +23,6 @@ def wait_for(condition, seconds=30):
     return result
 
 
-def lacks(path, word):
-    """False also in the moment when the guard has set the file aside, and not yet written it anew."""
-    with suppress(FileNotFoundError):
-        return word not in path.read_text()
-    return False
-
-
 def snapshot(folder):
     """Every entry below a folder, with its content and time."""
     return {
