@@ -127,6 +127,7 @@ def test_text_and_other_commands_pass(text):
     [
         (b"plain \x1b[1m\x1b[?25l\x1b[?25h\x1b[?12345h", b""),
         (b"\x1b[?25l", b"\x1b[?25h"),
+        (b"\x1b[m\x1b[1m\x1b[?25l\x1b[0;1m\x1b[m\x1b=", b"\x1b[?25h\x1b>"),
         (b"\x1b[8m\x1b]0;never ended", b""),
         (b"\x1b[1;5r\x1b[6 q", b"\x1b7\x1b[r\x1b8\x1b[0 q"),
         (b"\x1b[1;5r\x1b[6 q\x1b[r\x1b[0 q", b""),

@@ -8,6 +8,7 @@ _USUAL = dict.fromkeys((1, 9, 1000, 1002, 1003, 1004, 1005, 1006, 1015, 1016), F
 _USUAL |= dict.fromkeys((2004, 2026, 2031, 2048, 47, 1047, 1049), False) | {7: True, 25: True}
 _OTHER_SCREENS = (47, 1047, 1049)
 _CHANGE = re.compile(rb"\x1b(?:\[([?<>=]|(?=[0-9;]*+[r ]))([0-9;]{0,64})([hlumr]| q)|([=>]))")
+_NOT_COLOUR = re.compile(rb"\x1b(?!\[[0-9;]*+m)")
 _UNFINISHED = re.compile(rb"\x1b(?:\[[?<>=]?[0-9;]{0,64} ?)?\Z")
 PLAIN_TEXT = b"\x1b\\\x1b[m\x1b(B"
 """Ends a string that was left open, and any colour or character set that would hide text."""
@@ -38,6 +39,9 @@ class ModeTracker:
         if not self._unfinished and b"\x1b" not in data:
             return
         data = self._unfinished + data
+        if self.reset and not _NOT_COLOUR.search(data, 0, max(data.rfind(b"\x1b"), 0)):
+            # Most output sets only colours. The last sequence may be cut short.
+            data = data[data.rfind(b"\x1b") :]
         if (changes := _CHANGE.findall(data)) or not self.reset:
             for change in changes:
                 self._apply(*change)

@@ -13,7 +13,9 @@ from flar.adapters.terminal.device import LFLAG, Modes
 TIOCSPTLCK, TIOCGPTPEER, TIOCSIG = 0x40045431, 0x5441, 0x40045436
 EXTPROC = 0o200000
 _FLAGS = os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK | os.O_CLOEXEC
-_MAX_READ = 1 << 16
+BATCH = 8000
+"""A terminal holds little more. With larger batches the command, flar and the user's terminal
+would wait for one another in turn."""
 
 
 class PseudoTerminal:
@@ -62,10 +64,10 @@ class PseudoTerminal:
         return bool(readable([self.slave], 0))
 
     def read(self) -> bytes:
-        """All the output that is ready, up to a limit."""
+        """The output that is ready, until a batch is full."""
         chunks, size = [], 0
         with suppress(BlockingIOError):
-            while size < _MAX_READ and (chunk := os.read(self.master, _MAX_READ)):
+            while size < BATCH and (chunk := os.read(self.master, BATCH)):
                 # A packet starts with a status byte. Only one of status 0 has data.
                 chunks.append(chunk[1:] if self._has_packets else chunk)
                 size += len(chunk)

@@ -16,7 +16,7 @@ from flar.adapters.linux.polling import readable
 from flar.adapters.linux.safefs import Tree
 from flar.adapters.terminal.device import CC, IFLAG, LFLAG, OFLAG, Modes, RealTerminal, stop_flar
 from flar.adapters.terminal.input import UserInput
-from flar.adapters.terminal.pty import EXTPROC, PseudoTerminal
+from flar.adapters.terminal.pty import BATCH, EXTPROC, PseudoTerminal
 from flar.domain.clipboard import ClipboardFilter
 from flar.domain.keys import PAUSE_SECONDS
 from flar.domain.terminal_modes import ModeTracker, has_suspend_key
@@ -26,6 +26,8 @@ _POLL_SECONDS = 0.05
 _HUNG_UP_SECONDS = 1
 _KEY_SECONDS = 2
 _LAST_OUTPUT = 8192
+# Between two looks at the keys and signals, and before flar stops or ends.
+_BATCHES_PER_TURN, _LAST_BATCHES = 8, 128
 # Some terminals answer it with plain text.
 _ENQUIRY = b"\x05"
 _LINE_MODE = termios.ICANON | termios.ECHO
@@ -90,6 +92,8 @@ class TerminalRelay:
         if not (self._real.is_raw and {0, 1} <= self._streams):
             self._follow_job()
         self._show(output)
+        if len(output) >= BATCH and self._real.is_raw and {0, 1} <= self._streams:
+            self._drain(_BATCHES_PER_TURN - 1)
         if not (self._is_in_foreground or output) and pty.has_blocked_reader():
             self._drain()
             stop_flar(signal.SIGTTIN, whole_job=False)
@@ -214,9 +218,9 @@ class TerminalRelay:
             self._user.keys.distrust()
             self._busy_at = time.monotonic()
 
-    def _drain(self) -> None:
+    def _drain(self, batches: int = _LAST_BATCHES) -> None:
         """A process that writes without end cannot keep flar here."""
-        for _ in range(16):
+        for _ in range(batches):
             if not (self._pty and (output := self._pty.read())):
                 return
             self._show(output)
