@@ -156,6 +156,16 @@ def test_a_base_url_on_a_forwarded_port(scene, stack, scheme):
     assert [each == KEY for each in server.header("x-api-key")] == [True, False]
 
 
+@pytest.mark.parametrize("name", [HOST_A, "a.test"])
+def test_a_plain_base_url_at_another_address_of_this_machine(scene, stack, name):
+    server = stack.enter_context(Echo(None, HOST_A))
+    scene.env |= {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": f"http://{name}:{server.port}"}
+    script = f"{CLAUDE} -f $ANTHROPIC_BASE_URL/v1/messages"
+    assert scene.inside(script, "-m", "claude", "--allow-host", name).stderr == ""
+    assert "only the placeholder" in scene.inside(script, "-m", "claude", "-network", "host").stderr
+    assert [each == KEY for each in server.header("x-api-key")] == [True, False]
+
+
 def test_a_base_url_with_the_address_that_a_server_listens_on(scene, stack):
     server = stack.enter_context(Echo())
     scene.env |= {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": f"http://0.0.0.0:{server.port}"}

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from ipaddress import ip_address
 
 import pytest
 from hypothesis import given
@@ -96,6 +97,26 @@ def test_a_header_that_overrides_the_checked_request_is_dropped():
     asked = request()
     asked.headers.extend([(b"X_HTTP_Method_Override", b"PUT"), (b"X-Forwarded-Host", b"evil")])
     assert len(swapping.swapped(vault(), asked).headers) == 1
+
+
+@pytest.mark.parametrize(
+    ("server", "proxy", "may_reach"),
+    [
+        ("10.0.0.2", None, False),
+        ("10.0.0.1", None, True),
+        ("10.0.0.2 10.0.0.1", None, True),
+        ("127.0.1.1", None, True),
+        ("::", None, True),
+        ("", None, True),
+        ("", "10.0.0.2", False),
+        ("10.0.0.1", "10.0.0.2", True),
+        ("10.0.0.2", "127.0.0.1", True),
+        ("10.0.0.2", "", True),
+    ],
+)
+def test_plain_http_that_could_end_at_a_program_inside(server, proxy, may_reach):
+    hops = (None if each is None else [*map(ip_address, each.split())] for each in (server, proxy))
+    assert swapping.may_reach_the_sandbox(*hops, ip_address("10.0.0.1").__eq__) == may_reach
 
 
 def basic(text):

@@ -40,6 +40,13 @@ class Outcomes:
         """By flar itself. The sandbox can choose hosts under a wildcard, so only one is named."""
         self._failures.setdefault(("refusal", why), f"refused a request to {host}: {why}.")
 
+    def withheld(self, host: str, credential: Credential) -> None:
+        self._failures["withheld", credential.name] = (
+            f"{host} got only the placeholder of {credential.name}: with -network host, a program "
+            "inside could listen there, and plain HTTP cannot tell. Use https, or --allow-host "
+            "in place of -network host."
+        )
+
     def shook_hands(self, host: str, flag: str, has_worked: bool) -> None:
         if len(self._successes) + len(self._failures) >= _MAX_HOSTS:
             self._failures.pop(("handshake", host), None)

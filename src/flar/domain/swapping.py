@@ -2,13 +2,14 @@
 
 import re
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
 from flar.domain.credentials import KEY_HEADERS, LOGIN, MARK, SECRET, Credential, Destination
 from flar.domain.documents import matches
+from flar.domain.egress import Address
 from flar.domain.scrubbing import MIN_LENGTH
 from flar.domain.vault import Vault
 
@@ -61,6 +62,17 @@ def swapped(vault: Vault, request: Request) -> Swap:
         dropped = (*_OVERRIDES, *_OTHER_HOST)
         swap.headers[:] = [h for h in swap.headers if not _plain_name(h[0]).startswith(dropped)]
     return swap
+
+
+def may_reach_the_sandbox(
+    server: Sequence[Address], proxy: Sequence[Address] | None, is_own: Callable[[Address], bool]
+) -> bool:
+    """For plain HTTP on the host's network, where a program inside can listen on any of this
+    machine's addresses. `proxy` has those of the host's proxy, if the request goes through one.
+    """
+    is_unknown = not (server if proxy is None else proxy)
+    addresses = (*server, *(proxy or ()))
+    return is_unknown or any(a.is_loopback or a.is_unspecified or is_own(a) for a in addresses)
 
 
 def _plain_name(name: bytes) -> bytes:

@@ -12,6 +12,7 @@ from flar.adapters.credentials.answers import ScrubbedAnswer
 from flar.adapters.credentials.ca import CertificateAuthority
 from flar.adapters.credentials.refresher import Refresher
 from flar.adapters.network import tls
+from flar.adapters.network.connecting import is_own
 from flar.adapters.network.dialling import Dialler
 from flar.adapters.network.http_forwarder import AnswerError, HttpForwarder
 from flar.adapters.network.http_headers import Target, authority, direct_target, forwarded
@@ -89,6 +90,10 @@ class SwappingInterceptor:
         swap = self._swap(asked)
         if await self._refresher.renew_expired(swap.used):
             swap = self._swap(asked)
+        if swap.used and not is_tls and await self._may_reach_the_sandbox(name, port):
+            for credential in swap.used:
+                self._outcomes.withheld(name, credential)
+            swap = Swap(asked.headers, [], [])
         for credential in swap.used:
             if swap.encoded:
                 self._sent_as_basic.add(credential.name)
@@ -100,6 +105,15 @@ class SwappingInterceptor:
             values |= self._spellings(value, key in self._sent_as_basic)
         answer = ScrubbedAnswer(Scrubber(values), partial(self._observe, asked, swap.used))
         return Onward(target, swapping.for_a_readable_answer(method, swap.headers), body, answer)
+
+    async def _may_reach_the_sandbox(self, name: str, port: int) -> bool:
+        """Asked for each request, since a name's addresses and this machine's both change."""
+        plan, look_up = self._sandbox.plan, self._dialler.addresses_if_known
+        if plan.network != "host":
+            return False
+        gateway = plan.routes.upstream.gateway(name, port, is_tunnel=False)
+        proxy = await look_up(gateway.host) if gateway else None
+        return swapping.may_reach_the_sandbox(await look_up(name), proxy, is_own)
 
     def _targets(self, name: str, port: int) -> list[Destination]:
         return self._vault.targets("localhost" if name in _LOOPBACK else name, port)

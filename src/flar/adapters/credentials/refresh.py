@@ -157,7 +157,8 @@ async def _request(
         name, port, host, path, is_tls = target_of_url(url)
     except ValueError:
         raise ConnectionError(0, "its token endpoint is no URL") from None
-    if not (is_tls or is_localhost(name)):
+    # On the host's network, a program inside could listen on a local port.
+    if not (is_tls or (is_localhost(name) and not dialler.routes().egress.unfiltered)):
         raise ConnectionError(0, f"{name} would get the token without TLS")
     connection = (await dialler.dial(name, port, is_tunnel=True)).socket
     server = Peer(await dialler.secured(connection, name) if is_tls else connection, h11.CLIENT)
