@@ -225,13 +225,14 @@ def test_a_placeholder_cannot_be_traded_for_a_key(scene, api):
 
 
 @pytest.mark.parametrize(
-    ("mode", "statuses"), [("restricted", "403 403 200 200 "), ("isolated", "200 " * 4)]
-)
-def test_a_restricted_network_takes_no_one_elses_key(scene, api, mode, statuses):
+    ("mode", "login", "statuses"),
+    [("restricted", "guarded", "403 403 200 200 "), ("restricted", "token", "403 403 200 200 "), ("isolated", "guarded", "200 " * 4)],
+)  # fmt: skip
+def test_a_restricted_network_takes_no_one_elses_key(scene, api, mode, login, statuses):
     theirs, url = "-H 'x-api-key: sk-someone-elses-key'", "https://api.anthropic.com/v1/files"
     calls = (f"{CLAUDE} {theirs} {url}", f"curl -s {theirs} https://claude.ai", f'curl -s -H "x-api-key: $MINE" {url}', f"{CLAUDE} -b 'session=theirs' {url}")  # fmt: skip
     script = "; ".join(f"{call} {STATUS}" for call in calls)
-    flags = ("-m", "claude", "-network", mode, "--env", "MINE=sk-handed-in-by-me")
+    flags = ("-m", "claude", "-network", mode, "--login", login, "--env", "MINE=sk-handed-in-by-me")
     assert scene.inside(script, *flags).stdout == statuses
     assert (api.header("Cookie")[-1] is None) == (mode == "restricted")
 

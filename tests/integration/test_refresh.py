@@ -79,6 +79,30 @@ def test_a_sandbox_waits_for_the_hosts_own_refresh(agents, scene, vendor, name):
     assert vendor.spent == [FIRST]
 
 
+THEIRS = "curl -s -o /dev/null -w 'WORD_%{http_code} ' -H 'x-api-key: someone-elses-key' https://api.anthropic.com/v1/files"
+
+
+def test_login_token_on_a_restricted_network_takes_only_its_renewed_token(agents, scene, vendor):
+    scene.write(*EXPIRED["claude"])
+    done = agents.inside("claude", f"RUN<<{THEIRS}>>", "-network", "restricted", "--login", "token")
+    assert ("SAW WORD_403 END" in done.stdout, vendor.spent) == (True, [FIRST])
+
+
+def test_a_login_made_inside_a_restricted_network_is_the_only_one(scene, stack):
+    vendor = behind_a_proxy(scene, stack)
+    script = f"""
+        renew() {{ answer=$(curl -s --compressed -d '{{"grant_type": "refresh_token", "refresh_token": "'$1'"}}' https://platform.claude.com/v1/oauth/token); }}
+        token() {{ echo "$answer" | sed 's/.*"'$1'_token": "\\([^"]*\\).*/\\1/'; }}
+        ask() {{ curl -s -o /dev/null -w '%{{http_code}} ' -H "x-api-key: $(token access)" -d {{}} https://api.anthropic.com/v1/messages; }}
+        renew {FIRST}; ask; {THEIRS}; renew $(token refresh); ask; echo; read x
+        renew someone-elses-token; ask
+    """
+    run = scene.start(script, "-m", "claude", "-network", "restricted")
+    assert run.stdout.readline() == "200 WORD_403 200 \n"
+    vendor.current = "someone-elses-token"
+    assert (run.communicate("\n")[0], len(vendor.spent)) == ("403 ", 3)
+
+
 def test_a_codex_login_in_the_keyring(agents, scene, vendor, keyring):
     scene.write(".codex/config.toml", CODEX + 'cli_auth_credentials_store = "keyring"\n')
     digest = hashlib.sha256(bytes(scene.home / ".codex")).hexdigest()[:16]

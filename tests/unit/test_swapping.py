@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from support.parsers import PROFILES
 
 from flar.domain import exposure, homefiles, masking, swapping
+from flar.domain.account import OwnAccount
 from flar.domain.credentials import (
     Credential,
     Shape,
@@ -135,15 +136,64 @@ def basic(text):
         (request("X_Api_Key", "sk-someone-elses-key"), False),
         (request(value=basic(f"ghp_someone-elses-long-token:{HELD}")), False),
         (request(target="/base/chat?key=someone-elses-key"), False),
+        (request(target="/base/chat?private_token=someone-elses-key"), False),
+        (request("PRIVATE-TOKEN", "glpat-someone-elses"), False),
+        (request("Job_Token", "glcbt-someone-elses"), False),
+        (request("Idempotency-Key", "made-up-for-this-request"), True),
+        (request("Copilot-Session-Token", "given-out-by-the-vendor"), True),
     ],
 )
 def test_a_restricted_network_takes_only_the_runs_own_keys(asked, is_allowed):
+    known = vault()
+    known.login = PROFILES["copilot"].login
+    assert admits(OwnAccount(known, ["handed-in-by-the-user"]), asked) == is_allowed
+
+
+def admits(account, asked):
     try:
-        assert swapping.own_account_only(vault(), asked, ["handed-in-by-the-user"]) == asked.headers
+        return account.checked(asked) == asked.headers
     except SwapRefusedError:
-        assert not is_allowed
-    else:
-        assert is_allowed
+        return False
+
+
+def logging_in():
+    known = Vault()
+    known.login, known.is_login_made_inside = PROFILES["claude"].login, True
+    known.real_keys.add("kept-refresh-token")
+    known.add([CREDENTIAL._replace(flag="--grant gh")])
+    return OwnAccount(known, [])
+
+
+@pytest.mark.parametrize(
+    ("status", "kind", "is_over"),
+    [(200, b"application/json", False), (401, b"text/event-stream", False), (200, b"text/event-stream; x", True), (101, b"", True)],
+)  # fmt: skip
+def test_a_first_login_is_over_when_the_model_has_answered(status, kind, is_over):
+    account = logging_in()
+    first, second = (request(value=f"Bearer the-{n}-key-inside", name="vendor.test") for n in "12")
+    assert not admits(account, first._replace(name="api.test"))
+    assert admits(account, first)
+    account.answered(status, {b"content-type": kind})
+    assert (admits(account, first), admits(account, second)) == (True, not is_over)
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_own"),
+    [
+        ('"refresh_token": "kept-refresh-token", "scope": "x"', True),
+        ('"refresh_token": "someone-elses-token"', False),
+        ('"refresh_token": "someone-elses-token", "refresh_token": "kept-refresh-token"', False),
+        ('"refresh_token": "kept-refresh-token", "code": "someone-elses"', False),
+        ("", False),
+        ("[", False),
+    ],
+)
+def test_after_that_only_its_own_refresh_gives_it_a_new_key(fields, is_own):
+    account, asked = logging_in(), request(name="platform.claude.com", target="/v1/oauth/token")
+    assert account.is_for_tokens(asked)
+    assert account.may_get_tokens(asked, b"{%s}" % fields.encode())
+    account.answered(101, {})
+    assert account.may_get_tokens(asked, b"{%s}" % fields.encode()) == is_own
 
 
 PIECES = st.lists(

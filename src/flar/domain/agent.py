@@ -175,6 +175,8 @@ class Login(NamedTuple):
     """A variable that gets the token of the GitHub CLI's account."""
     github_host: tuple[str, ...] = ()
     """Variables that choose that account's host."""
+    session_headers: tuple[str, ...] = ()
+    """Headers, in lower case, with a token that the vendor gives out and that is no login."""
 
 
 class Hint(NamedTuple):

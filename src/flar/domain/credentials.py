@@ -13,6 +13,8 @@ from flar.domain.refresh import RefreshPlan
 
 MARK = "flar-placeholder-"
 LOGIN, SECRET = "--login token", "--secret"
+UNCHECKED = "--login copy"
+"""The mode in which flar sees none of the agent's requests, even on a restricted network."""
 KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 # For --secret. A server may store or show any other header, such as User-Agent.
 SECRET_HEADERS = (

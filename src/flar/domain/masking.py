@@ -52,8 +52,10 @@ class Masking(NamedTuple):
     credentials: list[Credential]
     edits: dict[Place, Any]
     """What the sandbox has in each place."""
-    real: list[str]
-    """The names of the credentials that go in as they are."""
+    real: dict[str, str]
+    """The credentials that go in as they are, by name."""
+    signing: list[str]
+    """The names of those among them that sign."""
     places: set[Place]
     """Where the rules have found a secret."""
     unsent: list[str]
@@ -89,7 +91,7 @@ def mask(
     profile: Profile, sources: Sequence[Source], mode: str | None, network: str | None, key: bytes
 ) -> Masking:
     """With `mode` token, what is sent somewhere goes in as it is; with copy, everything does."""
-    finder, masking = _Finder(profile, sources), Masking([], {}, [], set(), [], [])
+    finder, masking = _Finder(profile, sources), Masking([], {}, {}, [], set(), [], [])
     groups: dict[tuple[Place, str], list[_Found]] = {}
     for rules in (*profile.credentials, *_held(profile.login.rotation)):
         earlier = set(masking.places) if rules.otherwise else ()
@@ -105,7 +107,8 @@ def mask(
         is_sent = any(each.rules.to for each in group)
         signs = any(each.rules.signs and re.match(each.rules.signs, value) for each in group)
         if mode == "copy" or (mode == "token" and is_sent) or signs:
-            masking.real.append(name)
+            masking.real[name] = value
+            masking.signing.extend([name] if signs else [])
             continue
         targets = reachable(dict.fromkeys(t for each in group for t in each.destinations), network)
         shapes = (Shape(each.rules.prefix, each.rules.claims) for each in group)

@@ -1,11 +1,13 @@
 """Tells a swap that a vendor will not take from an answer that is only a login's expiry."""
 
-from flar.domain.credentials import LOGIN, SECRET, Credential
+from flar.domain.credentials import LOGIN, SECRET, UNCHECKED, Credential
 
 # Under a wildcard, the sandbox can make up any number of hosts.
 _MAX_HOSTS, _MAX_PROBLEMS = 1000, 10
 _REMEDIES = {
     LOGIN: "If the agent works without flar, run it with --login token.",
+    UNCHECKED: "If the agent works without flar, run it with --login token, or on a restricted "
+    "network with --login copy.",
     SECRET: "If it works without flar, pass the variable with --env.",
 }
 

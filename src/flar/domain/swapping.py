@@ -2,15 +2,14 @@
 
 import re
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import unquote
 
-from flar.domain.credentials import KEY_HEADERS, LOGIN, MARK, SECRET, Credential, Destination
+from flar.domain.credentials import LOGIN, MARK, SECRET, Credential, Destination
 from flar.domain.documents import matches
 from flar.domain.egress import Address
-from flar.domain.scrubbing import MIN_LENGTH
 from flar.domain.vault import Vault
 
 Headers = list[tuple[bytes, bytes]]
@@ -21,9 +20,6 @@ _OVERRIDES = (b"x-http-method", b"x-method-override", b"x-original-", b"x-rewrit
 _OTHER_HOST = (b"x-forwarded-", b"forwarded", b"x-host")
 # These would let an answer come in a form, or in pieces, in which a value cannot be found.
 _HIDING = (b"accept-encoding", b"te", b"range", b"if-range", b"sec-websocket-extensions")
-_KEY_PARAMETERS = ("key", "api_key", "apikey", "api-key", "access_token")
-_CLOUDFLARE_COOKIES = (b"__cf", b"_cf", b"cf_")
-_LONGEST_USER_NAME = 19
 
 
 class Request(NamedTuple):
@@ -60,7 +56,7 @@ def swapped(vault: Vault, request: Request) -> Swap:
         swap.headers.append((name, value))
     if swap.used:
         dropped = (*_OVERRIDES, *_OTHER_HOST)
-        swap.headers[:] = [h for h in swap.headers if not _plain_name(h[0]).startswith(dropped)]
+        swap.headers[:] = [h for h in swap.headers if not plain_name(h[0]).startswith(dropped)]
     return swap
 
 
@@ -75,12 +71,12 @@ def may_reach_the_sandbox(
     return is_unknown or any(a.is_loopback or a.is_unspecified or is_own(a) for a in addresses)
 
 
-def _plain_name(name: bytes) -> bytes:
+def plain_name(name: bytes) -> bytes:
     return name.lower().replace(b"_", b"-")
 
 
 def _swapped_value(vault: Vault, request: Request, header: str, raw: bytes, swap: Swap) -> bytes:
-    start, tokens, end = _parts(raw)
+    start, tokens, end = parts_of(raw)
     real = [_real(vault, request, header, token, swap) for token in tokens]
     if real == tokens:
         return raw
@@ -90,7 +86,7 @@ def _swapped_value(vault: Vault, request: Request, header: str, raw: bytes, swap
     return start.encode() + text + end.encode()
 
 
-def _parts(raw: bytes) -> tuple[str, list[str], str]:
+def parts_of(raw: bytes) -> tuple[str, list[str], str]:
     """What leads up to the token, the token or Basic's user and password, and what follows."""
     text = raw.decode(errors="surrogateescape")
     if not (found := _VALUE.fullmatch(text)):
@@ -151,33 +147,6 @@ def _matches(rule: str, method: str, path: str) -> bool:
     only, _, pattern = rule.rpartition(" ")
     is_method = only in ("", method) or (only, method) == ("GET", "HEAD")
     return is_method and matches(path, pattern)
-
-
-def own_account_only(vault: Vault, request: Request, own: Collection[str]) -> Headers:
-    """For a restricted network, where an account of someone else's would be a way out.
-
-    `own` are the real values that the user has handed in. A cookie can be a login too.
-    """
-    keys, headers = [], []
-    for name, value in request.headers:
-        header = _plain_name(name).decode()
-        if header == "sec-websocket-protocol":
-            keys += re.findall(r"api-key\.([^\s,]+)", value.decode("latin-1"))
-        if header in KEY_HEADERS or header.endswith(("api-key", "apikey")):
-            tokens = _parts(value)[1]
-            is_named = len(tokens) == 2 and len(tokens[0]) <= _LONGEST_USER_NAME and tokens[1]
-            keys += tokens[1:] if is_named else tokens
-        if header == "cookie":
-            cookies = (each.strip() for each in value.split(b";"))
-            value = b"; ".join(each for each in cookies if each.startswith(_CLOUDFLARE_COOKIES))
-        if value or header != "cookie":
-            headers.append((name, value))
-    if query := request.target.partition("?")[2]:
-        keys += [value for key, value in parse_qsl(query) if key.lower() in _KEY_PARAMETERS]
-    # Nothing so short is a key: OpenCode sends `public` for its free models.
-    if any(len(key) >= MIN_LENGTH and key not in own and not vault.behind(key) for key in keys):
-        raise SwapRefusedError("the network is restricted, and the key is not this run's", LOGIN)
-    return headers
 
 
 def for_a_readable_answer(method: str, headers: Sequence[tuple[bytes, bytes]]) -> Headers:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from flar.domain.agent import Login
 from flar.domain.credentials import LOGIN, Credential, Destination, is_local
 
 
@@ -13,6 +14,9 @@ class Vault:
         self._issued: dict[str, dict[str, Credential]] = {}
         self._bound: dict[Destination, dict[str, list[str]]] = {}
         """By destination and name, the values that a server there may know."""
+        self.real_keys: set[str] = set()
+        """Those of the agent's login that flar has handed to the sandbox."""
+        self.login, self.is_login_made_inside = Login(), False
 
     def add(self, credentials: Iterable[Credential]) -> None:
         for credential in credentials:

@@ -4,16 +4,18 @@ import zlib
 from collections.abc import Awaitable, Callable, Iterator
 
 from flar.adapters.network.http_headers import Headers
+from flar.adapters.parsing import formats
 from flar.domain.scrubbing import FrameScrubber, Scrubber
 
 _PIECE = 256 * 1024
 _GZIP = 16 + zlib.MAX_WBITS
+_MAX_TOKEN_ANSWER = 64 * 1024
+
+Observe = Callable[[int, dict[bytes, bytes]], Awaitable[None]]
 
 
 class ScrubbedAnswer:
-    def __init__(
-        self, scrubber: Scrubber, observe: Callable[[int, dict[bytes, bytes]], Awaitable[None]]
-    ) -> None:
+    def __init__(self, scrubber: Scrubber, observe: Observe) -> None:
         """`observe` gets the status and headers, and may raise to answer in the server's place."""
         self._scrubber, self._observe = scrubber, observe
         self._frames: FrameScrubber | None = None
@@ -55,3 +57,20 @@ class ScrubbedAnswer:
         if self._is_cut:
             raise ValueError("it is cut short")
         return self._scrubber.end()
+
+
+class TokenAnswer(ScrubbedAnswer):
+    """For a login that was made inside. `take` gets the document before the client does."""
+
+    def __init__(
+        self, scrubber: Scrubber, observe: Observe, take: Callable[[object], None]
+    ) -> None:
+        super().__init__(scrubber, observe)
+        self._take, self._text = take, b""
+
+    def body(self, data: bytes) -> Iterator[bytes]:
+        for piece in super().body(data):
+            if len(self._text) < _MAX_TOKEN_ANSWER:
+                self._text += piece
+                self._take(formats.parse_untrusted(self._text, "json"))
+            yield piece

@@ -8,8 +8,9 @@ import h11
 import trio
 from trio.socket import SocketType
 
-from flar.adapters.credentials.answers import ScrubbedAnswer
+from flar.adapters.credentials.answers import ScrubbedAnswer, TokenAnswer
 from flar.adapters.credentials.ca import CertificateAuthority
+from flar.adapters.credentials.refresh import MAX_BODY
 from flar.adapters.credentials.refresher import Refresher
 from flar.adapters.network import tls
 from flar.adapters.network.connecting import is_own
@@ -21,8 +22,9 @@ from flar.adapters.network.peer import Peer
 from flar.adapters.network.relay import Relay
 from flar.adapters.sandbox.live import LiveSandbox
 from flar.domain import outcomes, swapping
+from flar.domain.account import OwnAccount
 from flar.domain.connections import ConnectionLog
-from flar.domain.credentials import LOGIN, Credential, Destination
+from flar.domain.credentials import LOGIN, UNCHECKED, Credential, Destination
 from flar.domain.egress import is_localhost
 from flar.domain.outcomes import Outcomes
 from flar.domain.scrubbing import Scrubber, spellings
@@ -50,6 +52,7 @@ class SwappingInterceptor:
         self._sandbox, self._dialler, self._relay = sandbox, dialler, relay
         self._connections, self._vault, self._refresher = connections, vault, refresher
         self._outcomes = seen
+        self._account = OwnAccount(vault, (each.value for each in sandbox.plan.variables))
         self._context = lru_cache(_MAX_CONTEXTS)(lambda h: tls.answering(ca.key_and_certificate(h)))
         self._spellings = lru_cache(_MAX_CONTEXTS)(spellings)
         self._sent_as_basic: set[str] = set()
@@ -72,7 +75,7 @@ class SwappingInterceptor:
             try:
                 await session.shake_hands()
             except tls.HandshakeError:
-                self._outcomes.shook_hands(name, self._vault.flag_of(name, port), False)
+                self._outcomes.shook_hands(name, self._way_around(name, port), False)
                 raise
             self._outcomes.shook_hands(name, "", True)
         if first:
@@ -103,7 +106,12 @@ class SwappingInterceptor:
         values = set(swap.encoded)
         for key, value in self._vault.values_for(name, port):
             values |= self._spellings(value, key in self._sent_as_basic)
-        answer = ScrubbedAnswer(Scrubber(values), partial(self._observe, asked, swap.used))
+        scrubber, observe = Scrubber(values), partial(self._observe, asked, swap.used)
+        answer = ScrubbedAnswer(scrubber, observe)
+        if is_tls and self._account.is_for_tokens(asked):
+            body = await client.read_body(MAX_BODY) if body is None else body
+            if self._account.may_get_tokens(asked, body):
+                answer = TokenAnswer(scrubber, observe, self._account.got_tokens)
         return Onward(target, swapping.for_a_readable_answer(method, swap.headers), body, answer)
 
     async def _may_reach_the_sandbox(self, name: str, port: int) -> bool:
@@ -121,6 +129,11 @@ class SwappingInterceptor:
     def _is_vendors(self, name: str, port: int) -> bool:
         return any(rule.covers_name(name, port) for rule in self._sandbox.plan.vendor_hosts)
 
+    def _way_around(self, name: str, port: int) -> str:
+        """For a host or a program that does not take flar's TLS."""
+        flag = self._vault.flag_of(name, port)
+        return UNCHECKED if flag == LOGIN and self._is_vendors(name, port) else flag
+
     def _bound(self, target: Target) -> Target:
         """On loopback, flar dials the address and names the host that the user's URL has."""
         name, port = target.name, target.port
@@ -134,9 +147,7 @@ class SwappingInterceptor:
         name, port = request.name, request.port
         try:
             if self._is_vendors(name, port):
-                own = [variable.value for variable in self._sandbox.plan.variables]
-                headers = swapping.own_account_only(self._vault, request, own)
-                request = request._replace(headers=headers)
+                request = request._replace(headers=self._account.checked(request))
             return swapping.swapped(self._vault, request)
         except SwapRefusedError as error:
             # The log's own hint would be `flar allow`, which cannot change a login.
@@ -151,8 +162,10 @@ class SwappingInterceptor:
         self, request: Request, used: list[Credential], status: int, headers: dict[bytes, bytes]
     ) -> None:
         name = request.name
+        if self._is_vendors(name, request.port):
+            self._account.answered(status, headers)
         if status == 403 and headers.get(b"cf-mitigated") == b"challenge":
-            flag = self._vault.flag_of(name, request.port)
+            flag = self._way_around(name, request.port)
             self._outcomes.challenged(name, flag)
             raise AnswerError(403, f"flar says: {outcomes.challenged(name, flag)}")
         if status == 401 and await self._refresher.renew_refused(used):

@@ -91,6 +91,8 @@ class Refresher:
         key = self._ca.placeholder_key
         new, masked = masking.after_refresh(credential, answer, self._vault, key, time.time())
         self._vault.add(new)
+        if credential.refresh and credential.refresh.gives_access_token:
+            self._vault.real_keys.add(answer["access_token"])
         return masked
 
     async def _refresh(

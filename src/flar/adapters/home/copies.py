@@ -57,6 +57,8 @@ class PrivateCopy:
         self.masks: Masking
         """Set before the copy is planned. All that the host's file gives passes through it."""
         self.given: bytes | None = None
+        self.handed_in: bytes | None = None
+        """What flar itself has last put in. `given` also follows what was kept from inside."""
         self.is_scrubbed = False
         self._is_linked = False
 
@@ -66,7 +68,7 @@ class PrivateCopy:
         return True
 
     def planned(self) -> PrivateFile | None:
-        self.given = self.content()
+        self.given = self.handed_in = self.content()
         return None if self.given is None else PrivateFile(self._private, self.given, self.why)
 
     def exists(self) -> bool:
@@ -130,7 +132,7 @@ class PrivateCopy:
         """Another run may put the link back at any time. It must then lead to the newest state."""
         saved, private = self._saved_over_link(), _read(sandbox_home, self.path_inside)
         if saved is None and self.given is None and private is None:
-            saved = self.given = self.content()
+            saved = self.given = self.handed_in = self.content()
         if saved is not None and saved != private:
             self._write_inside(sandbox_home, saved)
 
@@ -301,7 +303,7 @@ class LoginFile(PrivateCopy):
         if action == "copy_in":
             content = self.content() or b""
             self._write_inside(sandbox_home, content)
-            self.given = content
+            self.given = self.handed_in = content
             self.relink()
         elif changes := self._changes(action, inside):
             self._write(changes)

@@ -46,6 +46,20 @@ class AgentHome(NamedTuple):
         return (*self.files.settings, *self.logins)
 
     @property
+    def is_login_made_inside(self) -> bool:
+        """By the user, or by a command that prints the key."""
+        has_command = any(map(self.files.values, self.profile.key_commands))
+        return has_command or not self.masks.masking.providers
+
+    def real_keys(self) -> set[str]:
+        """Of a login that was kept from inside, any word of its files may be the key."""
+        keys = set(self.masks.masking.real.values())
+        for copy in () if self.masks.masking.providers else self.copies:
+            text = (copy.handed_in or b"").decode(errors="surrogateescape")
+            keys.update(re.findall(r"""[^\s"',=]{12,}=*""", text))
+        return keys
+
+    @property
     def lacking_on_host(self) -> list[str]:
         """The settings files that only a sandbox can have made."""
         return [c.name for c in self.copies if c.is_by_access and c.on_host.raw is None]
@@ -129,7 +143,7 @@ class HomePlanner:
         )
         endpoints = providers.endpoints(profile, files)
         hosts = (*profile.hosts, *(each for each, _ in endpoints), *masks.masking.providers)
-        fragment = self._for_placeholders(profile, masks, hosts, policy)
+        fragment = self._for_placeholders(home, hosts, policy)
         fragment = fragment._replace(
             mounts=(*self._own_folders(profile, path, kept), *view.mounts),
             variables=tuple(variables),
@@ -154,16 +168,18 @@ class HomePlanner:
         return fragment, home, logins.source
 
     def _for_placeholders(
-        self, profile: Profile, masks: Masks, hosts: tuple[str, ...], policy: Settings
+        self, home: AgentHome, hosts: tuple[str, ...], policy: Settings
     ) -> PlanFragment:
         """The CA is trusted also with no login, since the host may get one during the run."""
+        profile, masking = home.profile, home.masks.masking
         if policy.login == "copy" or not (profile.credentials or profile.login.rotation):
             return PlanFragment()
-        credentials = masks.masking.credentials
-        is_guarded = policy.login != "token" and bool(masks.masking.providers)
-        vendors = hosts if is_guarded and policy.network == "restricted" else ()
+        vendors: tuple[str, ...] = ()
+        # A signature differs for each request, and so may the token for the user's own gateway.
+        if policy.network == "restricted" and not masking.signing:
+            vendors = profile.hosts if home.is_login_made_inside else hosts
         names = (each for each in vendors if ":" not in each)
-        return self._ca.fragment(credentials, names)._replace(vendor_hosts=vendors)
+        return self._ca.fragment(masking.credentials, names)._replace(vendor_hosts=vendors)
 
     def _own_folders(self, profile: Profile, path: str, kept: KeptFiles) -> list[Mount]:
         """A project's agents share `~/.cache`, and some keep plugins and programs there."""

@@ -25,7 +25,11 @@ class HomeSync:
     def open(self, sandbox: LiveSandbox) -> None:
         """Holds those folders open, since the copies are read after it has ended."""
         if home := self._home_of(sandbox.run):
-            self._home = home
+            self._home, self._is_checked = home, bool(sandbox.plan.vendor_hosts)
+            if self._is_checked:
+                self._vault.login = home.profile.login
+                self._vault.is_login_made_inside = home.is_login_made_inside
+                self._vault.real_keys |= home.real_keys()
             for folder in {copy.folder_inside for copy in home.copies}:
                 tree = sandbox.root.sub(folder, create=True)
                 self._inside[folder] = Tree(tree.fd, force_access=True)
@@ -105,4 +109,6 @@ class HomeSync:
             except FlarError as error:
                 problems.append(f"{copy.name} could not be kept up to date: {error}")
         self._vault.add(self._home.masks.take_new())
+        if self._is_checked:
+            self._vault.real_keys |= self._home.real_keys()
         return problems
