@@ -15,12 +15,13 @@ def container(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("name", [*COMMANDS, "completion"])
 def test_every_command_builds(container, name):
-    assert callable(container.commands[name]())
+    assert callable(container.command(name))
 
 
 def test_every_providers_arguments_fit_its_annotations(container):
     """mypy cannot check them."""
-    tops = [each for each in vars(container).values() if isinstance(each, Provider)]
+    groups = (container, container.planning, container.planning.serving)
+    tops = [each for group in groups for each in vars(group).values() if isinstance(each, Provider)]
     providers = {each for top in tops for each in (top, *top.traverse())}
     singletons = [each for each in providers if isinstance(each, Singleton)]
     assert len(singletons) > 25

@@ -68,7 +68,7 @@ class Fake:
 
     @property
     def finisher(self):
-        return RunFinisher(self, [self], lambda _: None, self)
+        return RunFinisher(self, lambda: [self], lambda _: None, self)
 
     def supervise(self):
         steps = tuple(Step("", lambda s=s: self.do(f"{s} step"), s) for s in ("start", "mount"))

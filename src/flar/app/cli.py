@@ -3,6 +3,7 @@
 """
 
 import os
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from flar import __version__
@@ -30,6 +31,9 @@ class Request(NamedTuple):
     flags: tuple[str, ...] = ()
     """flar's own flags before the path, as they were typed."""
     moved_from: str = ""
+
+
+Command = Callable[[Request], int]
 
 
 def parse(line: list[str]) -> Request:

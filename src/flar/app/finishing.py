@@ -14,13 +14,17 @@ class RunFinisher:
     def __init__(
         self,
         records: Records,
-        finishers: Sequence[Finisher],
+        finishers: Callable[[], Sequence[Finisher]],
         upgrade: Callable[[Workspace], None],
         terminal: Terminal,
     ) -> None:
         """`upgrade` brings a project's store to today's format."""
         self._records, self._finishers = records, finishers
         self._upgrade, self._terminal = upgrade, terminal
+
+    def load(self) -> None:
+        """Ahead of the end, at a time when flar would otherwise wait."""
+        self._finishers()
 
     def finish(self, record: Record, life: Lifecycle) -> None:
         """For the supervisor. A failure here does not cost the command's exit status."""
@@ -50,7 +54,7 @@ class RunFinisher:
         if life.state != "ended":
             return []
         failures = []
-        for finisher in self._finishers:
+        for finisher in self._finishers():
             try:
                 finisher.finish(record.run, record.report)
             except Exception as error:

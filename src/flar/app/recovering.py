@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 
-from flar.app.cli import Request
+from flar.app.cli import Command, Request
 from flar.app.resolver import PolicyResolver
 from flar.domain.errors import describe
 from flar.domain.ports import Terminal
 from flar.domain.workspace import Workspace
-
-Command = Callable[[Request], int]
 
 
 class Recovering:

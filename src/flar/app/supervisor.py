@@ -40,6 +40,7 @@ class Supervisor:
         life.start()
         with self._sandboxes.start(plan, record) as sandbox:
             plan.apply_steps("start")
+            self._finisher.load()
             sandbox.set_up(partial(self._finisher.take_over, record))
             life.release()
             status = sandbox.run()

@@ -4,17 +4,15 @@ What needs trio is imported when the serving starts, after the agent has.
 """
 
 import logging
-import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from flar.adapters.network.tuning import tune
+from flar.adapters.network.host_proxy import HostProxy
 from flar.adapters.sandbox.live import LiveSandbox
 from flar.domain.connections import ConnectionLog, RunLog
-from flar.domain.plan import Plan
 from flar.domain.run import Finding, Report, Run
 from flar.domain.upstream import basic
 
@@ -49,21 +47,14 @@ class Outlet:
 
 
 class ProxyService:
-    def __init__(self, outlet: Outlet) -> None:
-        self._outlet = outlet
+    def __init__(self, on_host: HostProxy, outlet: Outlet) -> None:
+        self._on_host, self._outlet = on_host, outlet
         self._listeners: list[socket.socket] = []
-
-    def bind(self, plan: Plan) -> Plan:
-        """On the host's network the proxy takes any free port, so the plan learns it only now."""
-        if plan.proxy_port != 0:
-            return plan
-        self._listeners = [socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)]
-        tune(self._listeners[0], is_local=True)
-        return plan.with_proxy(self._listeners[0].getsockname()[1], f"flar:{os.urandom(16).hex()}")
 
     def open(self, sandbox: LiveSandbox) -> None:
         self._sandbox = sandbox
-        if self._listeners:
+        if self._on_host.listener:
+            self._listeners = [self._on_host.listener]
             sandbox.listeners += self._listeners
         elif sandbox.plan.proxy_port:
             self._listeners = sandbox.listen(sandbox.plan.proxy_port)

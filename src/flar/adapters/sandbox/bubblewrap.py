@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from flar.adapters.host.programs import for_the_host
 from flar.adapters.sandbox.running import RunningSandbox, RunWork
@@ -14,7 +14,8 @@ from flar.domain.workspace import Host, Workspace
 
 
 class Bubblewrap:
-    def __init__(self, host: Host, work: RunWork, streams: StandardStreams) -> None:
+    def __init__(self, host: Host, work: Callable[[], RunWork], streams: StandardStreams) -> None:
+        """`work` is called only once bubblewrap has started, since it takes a while to load."""
         self._host, self._work, self._streams = host, work, streams
 
     def check(self, workspace: Workspace) -> str:

@@ -5,7 +5,8 @@ from io import FileIO
 
 from flar.adapters.linux.safefs import Tree
 from flar.adapters.network.listeners import on_loopback
-from flar.adapters.sandbox.namespaces import Namespace, NamespaceHelper
+from flar.adapters.sandbox.helper import NamespaceHelper
+from flar.adapters.sandbox.namespaces import Namespace
 from flar.domain.plan import Plan
 from flar.domain.run import Report, Run
 

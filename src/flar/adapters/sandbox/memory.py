@@ -1,42 +1,27 @@
 """Limits a sandbox's in-memory folders, which bubblewrap cannot do for all of them together."""
 
 import os
-from functools import partial
-from typing import TYPE_CHECKING
 
 from flar.adapters.linux import libc, mounting
 from flar.adapters.linux.safefs import Tree
-from flar.adapters.sandbox.live import LiveSandbox
 from flar.adapters.sandbox.namespaces import MS_REMOUNT, make_read_only
 from flar.adapters.sandbox.overlays import mount_overlays
 from flar.domain import memory
-from flar.domain.errors import SandboxError
 from flar.domain.plan import Plan
-from flar.domain.run import Report
-
-if TYPE_CHECKING:
-    from flar.adapters.sandbox.loop import Loop
 
 MNT_DETACH = 2
 _POOL = "/dev/pool"
 
 
-class MemoryService:
-    def open(self, sandbox: LiveSandbox) -> None:
-        root, plan = sandbox.root, sandbox.plan
-        folders = {mount.dest for mount in plan.mounts if mount.kind in ("tmpfs", "dev")}
-        pooled = {path for path in (*folders, "/dev/shm") if not root.entries(path)}
-        if not sandbox.mounts.run(partial(_set_up, root, plan, pooled, folders - pooled)):
-            raise SandboxError("cannot set up the scratch space. `flar doctor` may say why.")
-
-    async def serve(self, loop: "Loop") -> None:
-        pass
-
-    def close(self, report: Report) -> None:
-        pass
+def in_memory(plan: Plan) -> list[str]:
+    folders = (mount.dest for mount in plan.mounts if mount.kind in ("tmpfs", "dev"))
+    return sorted({*folders, "/dev/shm"})
 
 
-def _set_up(root: Tree, plan: Plan, pooled: set[str], separate: set[str]) -> None:
+def limit_memory(plan: Plan, pooled: set[str]) -> None:
+    """Call it within the sandbox's mounts. `pooled` are the in-memory folders that are empty."""
+    root = Tree.at("/")
+    separate = {mount.dest for mount in plan.mounts if mount.kind in ("tmpfs", "dev")} - pooled
     ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     options = memory.tmpfs_options(separate, plan.home, ram)
     for path in separate:

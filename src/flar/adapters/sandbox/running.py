@@ -11,9 +11,9 @@ from flar.adapters.linux import libc
 from flar.adapters.linux.polling import readable
 from flar.adapters.sandbox import init
 from flar.adapters.sandbox.children import Children
+from flar.adapters.sandbox.helper import NamespaceHelper
 from flar.adapters.sandbox.live import LiveSandbox
 from flar.adapters.sandbox.mountpoints import MountPoints
-from flar.adapters.sandbox.namespaces import NamespaceHelper
 from flar.adapters.sandbox.spawning import BubblewrapProcess
 from flar.adapters.terminal.streams import StandardStreams
 from flar.domain.errors import NoSandboxError, SandboxError, describe
@@ -37,7 +37,7 @@ class RunWork(NamedTuple):
     """What flar does while a sandbox runs."""
 
     services: Sequence[SandboxService]
-    watchers: Sequence[Watcher[LiveSandbox]]
+    watchers: Callable[[], Sequence[Watcher[LiveSandbox]]]
     serve: Callable[[Sequence[SandboxService], int], None]
     """Serves until the descriptor is readable."""
 
@@ -51,10 +51,10 @@ class RunningSandbox:
         bwrap: str,
         plan: Plan,
         record: Record,
-        work: RunWork,
+        work: Callable[[], RunWork],
         streams: StandardStreams,
     ) -> None:
-        self._plan, self._record, self._work, self._streams = plan, record, work, streams
+        self._plan, self._record, self._load_work, self._streams = plan, record, work, streams
         self._children = children = Children(record.report)
         self._opened: list[SandboxService] = []
         self._watchers: list[int] = []
@@ -70,12 +70,13 @@ class RunningSandbox:
         children.adopt("bubblewrap", self._bwrap.pid)
         children.private.append(self._channel.socket.fileno())
         # bubblewrap is at work on another core, so this fork costs no time.
-        self._helper = NamespaceHelper(children, plan.network != "host", host.uid == 0)
+        self._helper = NamespaceHelper(children, plan, host.uid == 0)
 
     def __enter__(self) -> Self:
         return self
 
     def set_up(self, take_over: Callable[[], None]) -> None:
+        self._work = self._load_work()
         pid = self._channel.receive()
         if pid is None:
             self._children.wait(self._bwrap.pid)
@@ -94,6 +95,7 @@ class RunningSandbox:
             ) from None
         self._mount_points.complete(pid, live.root)
         _write_private_files(live)
+        self._helper.limit_memory(live.root)
         for service in self._work.services:
             service.open(live)
             self._opened.append(service)
@@ -149,7 +151,7 @@ class RunningSandbox:
 
     def _start_watchers(self) -> None:
         live = self._live
-        for watcher in self._work.watchers:
+        for watcher in self._work.watchers():
             if watcher.is_needed(live.run, live.plan):
                 watch = partial(watcher.watch, live.run, live.plan, live, live.report)
                 self._watchers.append(self._children.fork(watcher.name, watch))

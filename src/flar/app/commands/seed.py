@@ -5,8 +5,7 @@ from contextlib import ExitStack
 from typing import Literal
 
 from flar.app import reports, tables
-from flar.app.cli import Request
-from flar.app.recovering import Command
+from flar.app.cli import Command, Request
 from flar.app.reports import SeedReport, SessionReport, moment
 from flar.app.resolver import PolicyResolver
 from flar.app.seeder import Seeder
