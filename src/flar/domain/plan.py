@@ -93,6 +93,8 @@ class PlanFragment(NamedTuple):
     """The user's own hosts, which are open as if by --allow-host."""
     needs_proxy: bool = False
     """Whether the kernel has left programs that use no proxy without a network."""
+    for_layout: "Callable[[Layout], PlanFragment] | None" = None
+    """Gives the covers and steps that depend on what all the fragments mount."""
 
 
 class Routes(NamedTuple):
@@ -180,6 +182,10 @@ def make_plan(
 ) -> Plan:
     """`private` holds flar's and the agents' own folders, which no mount may reveal."""
     layout = _layout(host, workspace, fragments, private)
+    for added in [each.for_layout(layout) for each in fragments if each.for_layout]:
+        fragments = [*fragments, added]
+        for cover in added.covers:
+            layout.restrict(cover, pin=False)
     routes = _routes(host, policy, fragments)
     is_shared = policy.network == "host"
     published = () if is_shared else publishing.checked(policy.publish, policy.allow_ports)
