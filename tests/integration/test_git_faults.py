@@ -166,6 +166,62 @@ def test_after_a_kill_the_next_command_delivers(scene, command):
     scene.inside("git reset -q")
 
 
+WITHOUT_A_WATCHER = """
+from flar.adapters.git.watcher import GitWatcher
+GitWatcher.is_needed = lambda *_: False
+from flar.app.main import main; main()"""
+
+
+def test_a_repository_that_is_moved_before_the_watcher_starts_gets_its_commits(scene):
+    child = scene.repository(scene.project / "child")
+    script = f"""cd child; git init -q n; git -C n commit -qm n --allow-empty; git add n 2>&-
+        git -C n config core.fsmonitor planted; {COMMIT} inside; echo ready; read x"""
+    line = [sys.executable, "-c", WITHOUT_A_WATCHER, "exec", "--", "sh", "-c", script]
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(line, cwd=scene.project, env=scene.env, **options) as flar:
+        assert flar.stdout.readline() == "ready\n"
+        moved = child.rename(scene.other / "moved")
+        scene.git("init", "-q", child)
+        flar.communicate("\n")
+    assert scene.git("log", "-1", "--format=%s", cwd=moved) == "inside"
+    assert "planted" not in (moved / "n/.git/config").read_text()
+    assert scene.git("for-each-ref", cwd=child) == ""
+
+
+def killed_with_a_commit_in_a_child(scene):
+    scene.repository()
+    scene.outside(f"git init -q child; cd child; {COMMIT} own")
+    shell = Shell(scene)
+    with paused_watcher(scene, shell):
+        shell(f"cd child; {COMMIT} pending")
+        crash(shell.marker)
+
+
+@pytest.mark.parametrize(
+    ("move", "place"),
+    [
+        ("mkdir a; mv child a/b; git init -q child", "a/b"),
+        ("cp -a child c; rm -rf child; mv c child", "child"),
+    ],
+)
+def test_after_a_kill_a_moved_or_copied_repository_is_found(scene, move, place):
+    killed_with_a_commit_in_a_child(scene)
+    scene.outside(move)
+    assert "not finished" not in scene.flar("status").stderr
+    assert scene.git("-C", place, "log", "--format=%s") == "pending\nown"
+
+
+def test_the_work_for_a_repository_that_cannot_be_found_is_kept(scene):
+    killed_with_a_commit_in_a_child(scene)
+    scene.outside("mv child ../away; git init -q child")
+    assert "child/.git was moved or deleted" in scene.inside(f"cd child; {COMMIT} other").stderr
+    assert scene.git("-C", "child", "log", "--all", "--format=%s") == "other"
+    assert scene.flar("forget", "--yes", status=None).returncode != 0
+    scene.outside("mv ../away back")
+    scene.flar("forget", "--yes")
+    assert scene.git("-C", "back", "log", "--format=%s") == "pending\nown"
+
+
 def test_a_lock_on_the_host_is_respected_and_forget_refuses(scene):
     scene.repository()
     lock = scene.write(scene.project / ".git/refs/heads/main.lock", "")

@@ -328,9 +328,6 @@ def test_the_users_own_work_during_a_run_is_never_touched(scene):
     scene.repository(scene.other)
     scene.outside("git init -q child; git init -q gone; git config core.splitIndex true")
     shell = Shell(scene)
-    # The watcher follows a move only once it has opened the repositories.
-    shell("git tag watched")
-    wait_for(lambda: scene.git("tag") == "watched")
     scene.outside(
         """set -e; git config core.pager x; for n in $(seq 12); do git config branch.b$n.merge refs/heads/b; done
         printf '#!/bin/sh' > .git/hooks/post-merge; mv child moved; rm -rf gone; git worktree add -q ../tree

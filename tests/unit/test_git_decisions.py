@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from flar.domain import gitindex, gitrefs, gitsettings, gitstate
 from flar.domain.gitindex import Entry
-from flar.domain.gitlayout import Conditions, GitLayout
+from flar.domain.gitlayout import Conditions, GitLayout, Repository
 from flar.domain.gitsettings import HostConfig
 from flar.domain.mounts import Layout, Mount, fresh, mounted_late, pin, same
 
@@ -212,6 +212,35 @@ def test_a_restriction_holds_if_any_run_has_it_and_a_permission_if_all_do():
     assert (conditions.lifted, conditions.masks) == ({"/p/x"}, {"/p/m"})
     reachable = [each for each in ("/p", "/p/a", "/q/b", "/r") if conditions.is_reachable(each)]
     assert reachable == ["/p/a", "/q/b"]
+
+
+@pytest.mark.parametrize(
+    ("others", "name"),
+    [
+        ([], "/p/.git"),
+        ([("", False)], "/p/.git"),
+        ([("new", False)], "/p/.git"),
+        ([("old", False)], "/p/.git/new"),
+        ([("old", False), ("new", True)], "/p/.git/new"),
+    ],
+)
+def test_two_repositories_with_one_path_never_share_a_private_directory(others, name):
+    others = [Repository("/p/.git", identity=each, is_successor=flag) for each, flag in others]
+    assert Repository("/p/.git", identity="new").beside(others).name == name
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "place"),
+    [
+        ("/p/a/.git", "/p/b/c/.git", "/p/b/c/n"),
+        ("/p/a/.git", "/q/a/.git", "/q/a/n"),
+        ("/p/a/.git", "/q/p/a/.git", "/q/p/a/n"),
+        ("/p/.git/modules/a", "/q/.git/modules/a", "/q/a/n"),
+        ("/p/a/.git", "/p/a/.git.old", "/p/a/n"),
+    ],
+)
+def test_where_a_folder_lies_after_its_repository_has_moved(old, new, place):
+    assert Repository(old).after_move("/p/a/n", new) == place
 
 
 def test_pins_are_only_where_the_sandbox_could_rename():

@@ -1,10 +1,10 @@
 """What a run's sandbox has of git: the record that its watcher and its finisher work from."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
-from flar.domain.paths import within_any
+from flar.domain.paths import within, within_any
 
 HOST_OBJECTS = "objects/flar-host"
 """Where the host's objects are mounted in a private git directory. A copy of that is complete."""
@@ -29,6 +29,30 @@ class Repository(NamedTuple):
     borrowed: int = 0
     """How many object folders of other repositories it uses."""
     has_lfs: bool = False
+    identity: str = ""
+    """Of the git directory. It survives a move."""
+    is_successor: bool = False
+    """Whether another repository had this path, and its private directory is still in use."""
+
+    @property
+    def name(self) -> str:
+        """What its private directory is kept under."""
+        return f"{self.gitdir}/{self.identity}" if self.is_successor else self.gitdir
+
+    def beside(self, others: Sequence["Repository"]) -> "Repository":
+        """`others` had this path in runs that are live, or have something left to deliver."""
+        for other in others:
+            if other.identity in ("", self.identity):
+                return self._replace(is_successor=other.is_successor)
+        return self._replace(is_successor=bool(others))
+
+    def after_move(self, path: str, gitdir: str) -> str:
+        """Where `path` lies, now that the git directory is at `gitdir`."""
+        old, new = self.gitdir.split("/"), gitdir.split("/")
+        while len(old) > 1 and len(new) > 1 and old[-1] == new[-1]:
+            del old[-1], new[-1]
+        moved = "/".join(old)
+        return "/".join(new) + path[len(moved) :] if within(path, moved) else path
 
     def object_folders(self) -> list[str]:
         return [HOST_OBJECTS, *(f"{HOST_OBJECTS}-{n + 1}" for n in range(self.borrowed))]
@@ -72,6 +96,11 @@ class GitLayout(NamedTuple):
     def from_record(cls, record: dict[str, Any]) -> "GitLayout":
         repositories = [Repository(*each) for each in record["repositories"]]
         return cls(**{**record, "repositories": repositories})
+
+    def only(self, names: Container[str]) -> "GitLayout":
+        """What is left when all is done but the delivery to these repositories."""
+        left = [each for each in self.repositories if each.name in names]
+        return GitLayout(self.writable, left, self.protected, self.known, self.lifted)
 
     def for_a_gate(self) -> "GitLayout":
         """A gate has copies of its own, so the project's need not be kept in step for it."""

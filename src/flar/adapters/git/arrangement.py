@@ -1,6 +1,7 @@
 """Turns a survey into mounts, and into the record that the watcher and the finisher work from."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable
 
 from flar.adapters.git.alternates import ALTERNATES, DISTRUSTED, borrowed_by, read_alternates
@@ -49,6 +50,10 @@ class Arrangement:
         self._withheld: list[str] = []
         self._top_hooks: list[tuple[str, list[str]]] = []
         self._mirrored: dict[str, Repository] = {}
+        self._others = [*store.live(), *store.ended()]
+        self._in_use: dict[str, list[Repository]] = defaultdict(list)
+        for each in (each for layout in self._others for each in layout.repositories):
+            self._in_use[each.gitdir].append(each)
 
     def make(self) -> GitLayout:
         survey = self._survey
@@ -100,10 +105,14 @@ class Arrangement:
             return
         objects, lfs = f"{gitdir}/objects", f"{gitdir}/lfs/objects"
         borrowed = self._borrowed(gitdir) if read_alternates(objects) else []
-        repository = repository._replace(borrowed=len(borrowed), has_lfs=ROOT.kind(lfs) == "dir")
+        repository = repository._replace(
+            borrowed=len(borrowed),
+            has_lfs=ROOT.kind(lfs) == "dir",
+            identity=self._identities[gitdir],
+        ).beside(self._in_use[gitdir])
         self._mirrored[gitdir] = repository
         kind: Kind = "ro" if self._is_read_only(gitdir) else "rw"
-        private = Mount(kind, gitdir, self._private(gitdir), "a private git directory")
+        private = Mount(kind, gitdir, self._private(repository.name), "a private git directory")
         if gitdir in self._writable:
             self.restrictions.append(private)
         else:
@@ -127,14 +136,13 @@ class Arrangement:
 
     def _borrowed(self, gitdir: str) -> list[str]:
         """A sandbox could name any repository there, to have it mounted in a later run."""
-        others = [*self._store.live(), *self._store.ended()]
 
         def is_trusted(path: str) -> bool:
             owner = nearest(path, self._gitdirs)
             if owner is None:
                 return not within_any(path, self._writable)
             distrusted = ROOT.read_or_none(f"{owner}/objects/{DISTRUSTED}", 1 << 16)
-            is_old = all(self._identities[owner] in layout.known for layout in others)
+            is_old = all(self._identities[owner] in layout.known for layout in self._others)
             return is_old and distrusted != read_alternates(f"{owner}/objects")
 
         def is_open(path: str) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from flar.adapters.git.checkouts import Checkout, enclosing_checkout
 from flar.adapters.host.programs import for_the_host
-from flar.adapters.linux.safefs import ROOT, RefusedFileError, resolve_links
+from flar.adapters.linux.safefs import ROOT, RefusedFileError, Tree, resolve_links
 from flar.domain.errors import UsageError
 from flar.domain.gitconfig import Entry, is_include, parse_plain, path_in
 from flar.domain.paths import absolute, from_home
@@ -32,6 +32,8 @@ class Git:
         path = f"{host.environ.get('PATH', '')}:/usr/local/bin:{os.defpath}"
         self.program = for_the_host("git", host._replace(environ={"PATH": path}), workspace)
         self._asked: subprocess.Popen[bytes] | None = None
+        self.held: dict[tuple[str, str], Tree] = {}
+        """By path and identity, the host's git directories that this process's launch has opened."""
         self._parsed: dict[bytes, list[Entry] | None] = {}
 
     @cached_property

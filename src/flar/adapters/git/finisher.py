@@ -3,15 +3,17 @@
 import errno
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from flar.adapters.git.added import made_by
 from flar.adapters.git.client import Git, Gits
+from flar.adapters.git.locating import Locator
 from flar.adapters.git.mirror import PRIVATE, Mirror, mirrors_of
 from flar.adapters.git.store import GitStore, layout_of
-from flar.adapters.linux.safefs import ABSENT, ROOT
+from flar.adapters.linux.safefs import ABSENT, ROOT, Tree, by_descriptor
 from flar.domain.errors import SandboxError
 from flar.domain.gitlayout import Conditions, GitLayout, Repository, is_hook, named
 from flar.domain.ports import Stores
@@ -87,32 +89,54 @@ class _Ending:
         is_last = not self._live
         conditions = Conditions.of(self._live, self._ended)
         self._conditions = conditions._replace(is_idle=is_last, is_final=is_last)
+        self._locator = Locator(git, conditions.writable)
+        self._stranded: dict[str, str] = {}
+        """By name, what to say of each repository that is owed work and cannot be found."""
 
     @cached_property
     def _disarming(self) -> "Disarming":
+        return self._disarming_in(self._conditions.writable)
+
+    def _disarming_in(self, writable: Sequence[str]) -> "Disarming":
         from flar.adapters.git.disarming import Disarming
 
         known = set.intersection(*(set(layout.known) for layout in self._ended))
-        return Disarming(self._store, self._git, self._conditions.writable, known, self._report)
+        return Disarming(self._store, self._git, writable, known, self._report)
 
     def run(self, run: Run) -> None:
         if self._live:
-            for path, repository in mirrors_of([self._layout]).items():
-                self._deliver(path, repository)
+            for name, repository in mirrors_of([self._layout]).items():
+                self._deliver(name, repository)
             self._store.leave(self._layout, instead_of=run)
-            return
+        else:
+            self._end_the_last_run()
+        own = mirrors_of([self._layout]) if self._stranded else {}
+        for name in self._stranded.keys() - own.keys():
+            self._report(Finding(self._stranded[name]))
+        # That keeps the run unfinished, and `flar forget` from deleting the work.
+        if texts := [text for name, text in self._stranded.items() if name in own]:
+            raise SandboxError(" ".join(texts))
+
+    def _end_the_last_run(self) -> None:
         mirrors = mirrors_of(self._ended)
         covered = {folder for layout in self._ended for folder in layout.empty_submodules}
         filled = [each for each in sorted(covered) if ROOT.entries(self._private(each))]
-        if filled or any(map(self._may_have_modules, mirrors)):
+        parents = [each for each in mirrors.values() if each and self._may_have_modules(each.name)]
+        if filled or parents:
             from flar.adapters.git import submodules
 
             for folder in filled:
                 submodules.move_in_files(self._private(folder), folder, self._report)
-            mirrors |= submodules.adopt(self._store, self._git, mirrors, self._conditions)
+            for parent in parents:
+                if host := self._open(parent.name, parent):
+                    with host:
+                        place = os.readlink(by_descriptor(host.fd))
+                    mirrors |= submodules.adopt(
+                        self._store, self._git, parent, place, mirrors, self._conditions
+                    )
         # A submodule's commits come before the gitlink that names them.
-        for path in sorted(mirrors, reverse=True):
-            self._deliver(path, mirrors[path])
+        for name in sorted(mirrors, reverse=True):
+            self._deliver(name, mirrors[name])
         for folder in filled:
             submodules.move_in_repository(self._private(folder), folder, self._disarming)
         for folder, hooks in (each for layout in self._ended for each in layout.top_hooks):
@@ -120,24 +144,46 @@ class _Ending:
                 self._disarming.new_script(f"{folder}/{name}")
         for path in sorted({p for each in self._ended for p in each.placeholders}, reverse=True):
             _remove_if_empty(path)
-        self._store.clear_ended()
+        left = (layout.only(self._stranded) for layout in self._ended)
+        self._store.clear_ended([layout for layout in left if layout.repositories])
         self._store.prune(mirrors)
 
-    def _private(self, path: str) -> str:
-        return f"{self._store.folder_for(path)}/{PRIVATE}"
+    def _private(self, name: str) -> str:
+        return f"{self._store.folder_for(name)}/{PRIVATE}"
 
-    def _may_have_modules(self, path: str) -> bool:
-        folders = (f"{self._private(path)}/{name}" for name in ("modules", "worktrees"))
-        return any(map(ROOT.kind, folders))
+    def _may_have_modules(self, name: str) -> bool:
+        return any(ROOT.kind(f"{self._private(name)}/{each}") for each in ("modules", "worktrees"))
 
-    def _deliver(self, path: str, repository: Repository | None) -> None:
-        try:
-            mirror = Mirror(path, self._store.folder_for(path), self._git, repository)
-        except ABSENT:
-            # The user has moved it, and the watcher has delivered; or has deleted it.
+    def _open(self, name: str, repository: Repository | None) -> Tree | None:
+        """The host's side. If there is none, what it lacks is noted as stranded."""
+        if (host := self._locator.open(name, repository)) or not repository:
+            return host
+        from flar.adapters.git.stranded import Stranded
+
+        stranded = Stranded(folder := self._store.folder_for(name))
+        if stranded.has_work():
+            if stranded.fits(self._git, repository.gitdir):
+                return ROOT.sub(repository.gitdir)
+            self._stranded[name] = (
+                f"{repository.gitdir} was moved or deleted before all of git's changes had "
+                f"reached it. Move it back or, to give them up, delete {folder}."
+            )
+        return None
+
+    def _disarm(self, mirror: Mirror, folder: str) -> None:
+        """`folder` is named as at launch."""
+        repository, gitdir = mirror.repository, mirror.host.path
+        if repository and gitdir != mirror.path:
+            moved = repository.after_move(folder, gitdir)
+            self._disarming_in([*self._conditions.writable, moved]).checkout(moved)
+        self._disarming.checkout(folder)
+
+    def _deliver(self, name: str, repository: Repository | None) -> None:
+        if not (host := self._open(name, repository)):
             return
+        mirror = Mirror(name, host, self._store.folder_for(name), self._git, repository)
         is_final, deadline = self._conditions.is_final, time.monotonic() + _PATIENCE_SECONDS
-        disarm = (lambda folder: self._disarming.checkout(folder)) if is_final else None
+        disarm, path = partial(self._disarm, mirror) if is_final else None, mirror.host.path
         with mirror:
             if not mirror.sync(self._conditions, disarm=disarm):
                 return

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Protocol
 from flar.adapters.git.client import Git
 from flar.adapters.git.gitdir import GitDir, is_carried
 from flar.adapters.git.store import ORIGINAL, key_of
-from flar.adapters.linux.safefs import ROOT, RefusedFileError
+from flar.adapters.linux.safefs import ROOT, RefusedFileError, Tree
 from flar.domain.gitlayout import Conditions, GitLayout, Repository
 
 if TYPE_CHECKING:
@@ -26,11 +26,11 @@ Disarm = Callable[[str], None]
 
 
 def mirrors_of(layouts: Iterable[GitLayout]) -> dict[str, Repository | None]:
-    """By the host's path. None for a folder of hooks."""
+    """By the name in the store. None for a folder of hooks, whose name is its path."""
     found: dict[str, Repository | None] = {}
     for layout in layouts:
         for repository in layout.repositories:
-            found.setdefault(repository.gitdir, repository)
+            found.setdefault(repository.name, repository)
         found |= dict.fromkeys(layout.hook_folders)
     return found
 
@@ -41,11 +41,15 @@ class Engine(Protocol):
 
 
 class Mirror:
-    def __init__(self, path: str, folder: str, git: Git, repository: Repository | None) -> None:
-        """`path` is the `repository`'s git directory, or else a folder of hooks."""
-        self.path, self.folder, self.git, self.repository = path, folder, git, repository
+    def __init__(
+        self, name: str, host: Tree, folder: str, git: Git, repository: Repository | None
+    ) -> None:
+        """`host` is the `repository`'s git directory, or a folder of hooks. It is taken over."""
+        self.path = repository.gitdir if repository else name
+        """Where it was at launch."""
+        self.name, self.folder, self.git, self.repository = name, folder, git, repository
         enters = is_carried if repository else lambda _: True
-        self.host = GitDir(ROOT.sub(path), key_of(folder), enters)
+        self.host = GitDir(host, key_of(folder), enters)
         self.private = GitDir(ROOT.sub(f"{folder}/{PRIVATE}", create=True), "", enters)
         self.private.restores_modes = True
         self.is_unreadable = False
@@ -93,7 +97,7 @@ class Mirror:
         ROOT.unlink(f"{self.folder}/settled")
         self.journal.load()
         if not self.journal["seen.host"]:
-            ROOT.write(f"{self.folder}/{ORIGINAL}", os.fsencode(self.path))
+            ROOT.write(f"{self.folder}/{ORIGINAL}", os.fsencode(self.name))
         try:
             self._load_engine().sync(conditions, touched, disarm)
         except BaseException:

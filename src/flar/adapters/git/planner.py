@@ -7,6 +7,7 @@ from flar.adapters.git.added import record
 from flar.adapters.git.arrangement import Arrangement
 from flar.adapters.git.checkouts import MAX_POINTER
 from flar.adapters.git.client import Gits
+from flar.adapters.git.locating import Locator, hold
 from flar.adapters.git.mirror import PRIVATE, Mirror, mirrors_of
 from flar.adapters.git.store import GitStore
 from flar.adapters.git.survey import Survey
@@ -71,6 +72,7 @@ class GitPlanner:
         gate = run if run.kind == "gate" else None
         try:
             record(run, layout.writable[1:])
+            hold(self._gits.of(run.workspace), () if gate else layout.repositories)
             for path, copy in arranged.gitfiles.items():
                 ROOT.write(copy, ROOT.peek(path, MAX_POINTER), 0o644)
             with store.locked():
@@ -94,8 +96,11 @@ class GitPlanner:
         gate, git = None if conditions.publishes else run, self._gits.of(run.workspace)
         for folder in layout.empty_submodules:
             ROOT.make_folder(f"{store.folder_for(folder, gate)}/{PRIVATE}")
-        for path, repository in mirrors_of([layout]).items():
-            with Mirror(path, store.folder_for(path, gate), git, repository) as mirror:
+        locator = Locator(git, ())
+        for name, repository in mirrors_of([layout]).items():
+            if not (host := locator.open(name, repository)):
+                raise SandboxError(f"{name} has just been moved or deleted. Run flar again.")
+            with Mirror(name, host, store.folder_for(name, gate), git, repository) as mirror:
                 if mirror.sync(conditions) and conditions.is_idle and not gate:
                     mirror.settle()
 

@@ -76,12 +76,14 @@ class GitStore:
         if ROOT.kind(f"{self._runs}/{run.id}"):
             os.rename(f"{self._runs}/{run.id}", f"{self._runs}/{run.id}{_ENDED}")
 
-    def leave(self, layout: GitLayout, instead_of: Run | None = None) -> None:
-        """Notes what is to be done when the project's last sandbox has ended."""
+    def leave(self, layout: GitLayout, instead_of: Run | None = None) -> str:
+        """Notes what is to be done when the project's last sandbox has ended. Returns its name."""
         encoded = _encoded(layout._replace(masks=(), withheld=()))
-        ROOT.write(f"{self._runs}/{hashlib.sha256(encoded).hexdigest()[:32]}{_ENDED}", encoded)
+        name = hashlib.sha256(encoded).hexdigest()[:32] + _ENDED
+        ROOT.write(f"{self._runs}/{name}", encoded)
         if instead_of:
             ROOT.unlink(f"{self._runs}/{instead_of.id}{_ENDED}")
+        return name
 
     def live(self) -> list[GitLayout]:
         """Of the runs whose sandbox may still exist."""
@@ -91,9 +93,11 @@ class GitStore:
         """Of the runs that left something for when the project's last sandbox has ended."""
         return self._listed(ended=True)
 
-    def clear_ended(self) -> None:
+    def clear_ended(self, left: Iterable[GitLayout]) -> None:
+        kept = set(map(self.leave, left))
         for name, _ in ROOT.entries(self._runs):
-            ROOT.unlink(f"{self._runs}/{name}")
+            if name not in kept:
+                ROOT.unlink(f"{self._runs}/{name}")
 
     def _listed(self, ended: bool) -> list[GitLayout]:
         names = [name for name, _ in ROOT.entries(self._runs) if ".flar-draft-" not in name]

@@ -6,7 +6,7 @@ crosses by the same allow-list as any other.
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from flar.adapters.git.client import Git
 from flar.adapters.git.disarming import Disarming
@@ -56,19 +56,25 @@ def move_in_repository(private: str, folder: str, disarming: Disarming) -> None:
 
 
 def adopt(
-    store: GitStore, git: Git, mirrors: Mapping[str, Repository | None], conditions: Conditions
+    store: GitStore,
+    git: Git,
+    parent: Repository,
+    gitdir: str,
+    taken: Container[str],
+    conditions: Conditions,
 ) -> dict[str, Repository]:
+    """`gitdir` is where the parent's git directory is now. `taken` have a private one already."""
     adopted: dict[str, Repository] = {}
-    pending = [repository.gitdir for repository in mirrors.values() if repository]
-    while pending:
-        parent = pending.pop()
-        private = f"{store.folder_for(parent)}/{PRIVATE}"
-        # One that was there at launch is an empty mount point here.
-        for source in list(modules_of(private)) if ROOT.kind(parent) == "dir" else ():
-            gitdir = parent + source.removeprefix(private)
-            if ROOT.kind(f"{source}/objects") == "dir" and gitdir not in mirrors:
-                adopted[gitdir] = _adopt(store, git, source, gitdir, conditions)
-                pending.append(gitdir)
+    pending = [(parent.name, gitdir)]
+    for name, place in pending:
+        private = f"{store.folder_for(name)}/{PRIVATE}"
+        for source in list(modules_of(private)):
+            # One that was there at launch is an empty mount point here.
+            if ROOT.kind(f"{source}/objects") == "dir":
+                module = place + source.removeprefix(private)
+                if module not in taken:
+                    adopted[module] = _adopt(store, git, source, module, conditions)
+                    pending.append((module, module))
     return adopted
 
 
@@ -88,7 +94,7 @@ def _adopt(
         _make_empty(repository, settings)
     folder = store.folder_for(gitdir)
     ROOT.remove(folder)
-    with Mirror(gitdir, folder, git, repository) as mirror:
+    with Mirror(gitdir, ROOT.sub(gitdir), folder, git, repository) as mirror:
         journal = mirror.journal
         journal.set("made for", "built", True)
         if is_new:

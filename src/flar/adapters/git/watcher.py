@@ -4,15 +4,15 @@ import os
 import resource
 import select
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from typing import Protocol
 
 from flar.adapters.git.client import Gits
+from flar.adapters.git.locating import Locator
 from flar.adapters.git.mirror import Mirror, Touched, mirrors_of
 from flar.adapters.git.store import GitStore, layout_of
 from flar.adapters.linux.inotify import IN_ATTRIB, IN_Q_OVERFLOW, SAVED, Inotify
-from flar.adapters.linux.safefs import ABSENT
 from flar.domain.gitlayout import Conditions
 from flar.domain.plan import Plan
 from flar.domain.ports import Stores
@@ -50,12 +50,12 @@ class GitWatcher:
         git = self._gits.of(run.workspace)
         with ExitStack() as stack:
             loop = _Loop(store, sandbox.ended, report)
-            for path, repository in mirrors_of([layout]).items():
-                # The user has deleted it since the launch.
-                with suppress(*ABSENT):
-                    loop.add(
-                        stack.enter_context(Mirror(path, store.folder_for(path), git, repository))
-                    )
+            locator = Locator(git, layout.writable)
+            for name, repository in mirrors_of([layout]).items():
+                # The finisher answers for one that cannot be found.
+                if host := locator.open(name, repository):
+                    mirror = Mirror(name, host, store.folder_for(name), git, repository)
+                    loop.add(stack.enter_context(mirror))
             loop.run()
 
 
@@ -100,18 +100,11 @@ class _Loop:
             self._take_events()
             if task and self._due[task] <= time.monotonic():
                 self._sync(task)
-        # The finisher goes by path, and would not find one that the user has moved.
+        # The finisher may not find one that the user has moved.
         for task in self._tasks:
             if task.mirror.host.path != task.mirror.path:
                 task.touched = None
                 self._sync(task)
-                if task.mirror.is_pending and not task.mirror.is_gone:
-                    self._report(
-                        Finding(
-                            f"{task.mirror.path} was moved before all of git's changes had reached "
-                            "it. Move it back and run flar there to get the rest."
-                        )
-                    )
 
     def _watch(self, task: _Task, side: int, folder: str, fd: int) -> None:
         if (number := self._inotify.add(fd, SAVED | IN_ATTRIB)) < 0:
