@@ -1,5 +1,6 @@
 """Conflicts, damage, kills and a full disk cost the host nothing, and the sandbox no commit."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -115,6 +116,30 @@ def test_expiring_the_reflog_inside_costs_the_host_nothing(scene):
     scene.inside("git reflog expire --expire=now --all; git gc -q --prune=now")
     assert scene.git("rev-parse", "HEAD@{1}") == dropped
     assert_sound(scene)
+
+
+def test_huge_reflogs_are_not_all_in_memory_and_never_replace_the_hosts(scene):
+    scene.repository()
+    log = scene.project / ".git/logs/refs/heads/main"
+    os.truncate(log, 65 << 20)
+    grow = "for n in $(seq 9); do git branch b$n; truncate -s 60M .git/logs/refs/heads/b$n; done"
+    script = f"{COMMIT} inside; {grow}; truncate -s 900M .git/logs/HEAD"
+    assert scene.outside(f"ulimit -d 500000; {FLAR} exec -- sh -c '{script}'").stderr == ""
+    assert scene.git("for-each-ref", "--format=%(subject)").split() == ["inside"] * 10
+    assert log.stat().st_size == 65 << 20
+
+
+def test_a_reflog_entry_that_git_refuses_does_not_stop_a_reftable_ref_halfway(scene):
+    flags = use_current_git(scene)
+    scene.env["GIT_DEFAULT_REF_FORMAT"] = "reftable"
+    scene.repository()
+    shell = Shell(scene, *flags)
+    with paused_watcher(scene, shell):
+        shell(f"""{COMMIT} two; {COMMIT} three; for n in 1 2; do echo $n > file; git stash -qm $n; done
+            sed -i '$s/> /> 99999999999999/' .git/logs/refs/heads/main .git/logs/refs/stash""")
+    shell.end()
+    assert (scene.git("log", "-1", "--format=%s"), rescued(scene)) == ("three", "")
+    assert scene.git("stash", "list", "--format=%s") == "On main: 2\nOn main: 1"
 
 
 def test_several_sandboxes_work_on_one_repository(scene):

@@ -20,11 +20,12 @@ ROOT_REFS = frozenset(
     BISECT_HEAD BISECT_EXPECTED_REV""".split()  # noqa: SIM905
 )
 OBJECT_ID = r"(?:[0-9a-f]{64}|[0-9a-f]{40})"
+MAX_LOG = 64 << 20
 _PER_WORKTREE = ("refs/bisect/", "refs/worktree/", "refs/rewritten/")
 # A replacement changes what the host's git shows of a commit.
 _PRIVATE = ("refs/replace/", "refs/flar/")
 _BAD_NAME = r"[\0- \x7f~^:?*\[\\]|\.\.|@\{|//|/[.-]|\.lock(/|\Z)|[./]\Z"
-_LOG_LINE = rf"{OBJECT_ID} {OBJECT_ID} [^<>\n\0]*<[^<>\n\0]*> \d+ [+-]\d{{4}}(\t[^\n\0]*)?\n"
+_LOG_LINE = rf"{OBJECT_ID} {OBJECT_ID} [^<>\n\0]*<[^<>\n\0]*> \d+ [+-]\d{{4}}(?:\t[^\n\0]*)?\n"
 
 
 def direction(base: tuple[Hashable, Hashable], host: Hashable, private: Hashable) -> Direction:
@@ -101,8 +102,7 @@ def is_worth_rescuing(ref: str, value: str | None) -> bool:
 
 def log_lines(log: bytes) -> list[bytes]:
     """The well-formed entries."""
-    lines = (line + b"\n" for line in log.split(b"\n")[:-1])
-    return [line for line in lines if re.fullmatch(_LOG_LINE.encode(), line)]
+    return re.findall(f"(?m)^{_LOG_LINE}".encode(), log[: log.rfind(b"\n") + 1]) if log else []
 
 
 def ids_in(lines: list[bytes]) -> set[str]:

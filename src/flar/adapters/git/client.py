@@ -33,7 +33,7 @@ class Git:
         self.program = for_the_host("git", host._replace(environ={"PATH": path}), workspace)
         self._asked: subprocess.Popen[bytes] | None = None
         self.held: dict[tuple[str, str], Tree] = {}
-        """By path and identity, the host's git directories that this process's launch has opened."""
+        """By path and identity, the host's git directories that this launch has opened."""
         self._parsed: dict[bytes, list[Entry] | None] = {}
 
     @cached_property

@@ -10,7 +10,7 @@ from flar.adapters.git.sync.checks import Claim, judge
 from flar.adapters.git.sync.context import Context
 from flar.adapters.git.sync.refstore import INVALID, FileRefs, RefStore, Update
 from flar.domain import gitrefs
-from flar.domain.gitrefs import STASH, log_lines, log_path, split_area
+from flar.domain.gitrefs import MAX_LOG, STASH, log_lines, log_path, split_area
 
 
 def host_refs(context: Context) -> RefStore:
@@ -51,13 +51,44 @@ class RefSync:
     def run(self) -> None:
         stamp = self._private_store.packed_stamp()
         is_repacked = stamp != self._journal["packed"].get("stamp")
-        refs = self._read(is_repacked)
-        offers = {ref: offer for ref in refs if (offer := self._compare(ref))}
-        if is_repacked:
-            self._note_packed(stamp)
-        if offers:
-            self._publish(offers)
-        self._bring_in()
+        was_stashing = self._is_stashing()
+        pending = self._read(is_repacked)
+        while True:
+            refs = self._take_batch(pending)
+            if STASH in refs and (was_stashing or self._is_stashing()):
+                refs.remove(STASH)
+                is_locked = self._context.host.is_locked(STASH)
+                self._context.changes.postpone(STASH, locked=f"{STASH}.lock" if is_locked else "")
+            offers = {ref: offer for ref in refs if (offer := self._compare(ref))}
+            if is_repacked:
+                self._note_packed(refs)
+            if is_repacked and not pending:
+                self._journal.set("packed", "stamp", stamp)
+            if offers:
+                self._publish(offers)
+            self._bring_in()
+            if not pending:
+                return
+            for ref in refs:
+                del self._host[ref], self._private[ref]
+            self._inward.clear()
+
+    def _take_batch(self, pending: list[str]) -> list[str]:
+        """Takes refs from the end and reads their logs, as many as may be in memory at once."""
+        context, areas = self._context, self._context.areas
+        refs, logged, size = [], [], 0
+        while pending and size < MAX_LOG:
+            refs.append(ref := pending.pop())
+            is_wanted = context.keeps_logs or ref in (STASH, "HEAD")
+            if is_wanted and (split_area(ref)[0] in areas or gitrefs.is_shared(ref)):
+                logged.append(ref)
+                log = self._private_store.logs([ref])[ref]
+                self._private[ref] = self._private[ref]._replace(log=log)
+                on_host = context.host.tree.stat(log_path(ref))
+                size += len(log or b"") + (on_host.st_size if on_host else 0)
+        for ref, log in self._host_store.logs(logged).items():
+            self._host[ref] = self._host[ref]._replace(log=log)
+        return sorted(refs)
 
     def _read(self, is_repacked: bool) -> list[str]:
         context, changes, journal = self._context, self._context.changes, self._journal
@@ -73,15 +104,8 @@ class RefSync:
             return (area in areas or is_head or gitrefs.is_shared(ref)) and "\0" not in ref
 
         names = sorted(ref for ref in refs if is_carried(ref) and not context.is_withheld(ref))
-        logged = [ref for ref in names if context.keeps_logs or ref in (STASH, "HEAD")]
-        logged = [ref for ref in logged if split_area(ref)[0] in areas or gitrefs.is_shared(ref)]
-        was_stashing = STASH in names and self._is_stashing()
         for store, states in ((self._private_store, self._private), (self._host_store, self._host)):
-            values, logs = store.values(names), store.logs(logged)
-            states.update({ref: _State(values[ref], logs.get(ref)) for ref in names})
-        if STASH in names and (was_stashing or self._is_stashing()):
-            names.remove(STASH)
-            changes.postpone(STASH, locked=f"{STASH}.lock" if context.host.is_locked(STASH) else "")
+            states.update({ref: _State(value, None) for ref, value in store.values(names).items()})
         packed = self._private_store.packed_stamp()
         if journal["packed"].get("stamp") == packed:
             # git never lets a ref fall back to its packed value: its file was removed by hand.
@@ -90,16 +114,17 @@ class RefSync:
                 if is_moved and ref not in journal["sending"]:
                     self._fallen_back.add(ref)
                     journal.set("refs.damaged", ref, True)
-        return names
+        # The stash's log is read first, since it must match the value.
+        return sorted(names, key=lambda ref: ref == STASH)
 
-    def _note_packed(self, stamp: int) -> None:
+    def _note_packed(self, refs: list[str]) -> None:
         """A packed value that is still to go out must not pass for a fallback in a later pass."""
         journal = self._journal
-        for ref, (value, _) in self._private.items():
+        for ref in refs:
+            value = self._private[ref].value
             is_new = value not in (None, INVALID, journal["refs.private"].get(ref))
             if is_new and ref not in journal["sending"]:
                 self._note_sending(ref)
-        journal.set("packed", "stamp", stamp)
 
     def _note_sending(self, ref: str) -> None:
         """Always the sandbox's value: once the host has it, `_base` takes it that both had it."""
@@ -206,7 +231,10 @@ class RefSync:
                 context.tell(f"{ref} was set to something that git rejects, and was put back.")
                 self._take(ref, self._host[ref])
                 continue
-            if verdicts.get(log_path(ref)) == "broken":
+            if not (has_room := self._has_room_for_log(offer)) and ref == STASH:
+                conflicts.append(offer)
+                continue
+            if not has_room or verdicts.get(log_path(ref)) == "broken":
                 offer = offer._replace(new_log=None)
             is_moved = ref != STASH and offer.new != offer.old
             if is_moved and (self._base(ref)[0] != offer.old or journal["refs.damaged"].get(ref)):
@@ -228,6 +256,13 @@ class RefSync:
                 self._note_sent(each)
         for each in conflicts:
             self._lose(each)
+
+    def _has_room_for_log(self, offer: Update) -> bool:
+        """A log of the host's that could not be read must not be replaced."""
+        if offer.new_log is None:
+            return True
+        is_unread = offer.old_log is None and self._context.host.tree.kind(log_path(offer.ref))
+        return len(offer.new_log) <= MAX_LOG and is_unread != "file"
 
     def _claims(self, offers: dict[str, Update]) -> dict[str, Claim]:
         claims, known = {}, self._journal["refs.host"]

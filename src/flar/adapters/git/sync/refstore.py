@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple, Protocol
 
 from flar.adapters.git.gitdir import FOLDER, UNREADABLE, BusyError, GitDir, stamp_of
-from flar.domain.gitrefs import is_shared, is_valid_value, log_path, ref_of, split_area
+from flar.domain.gitrefs import MAX_LOG, is_shared, is_valid_value, log_path, ref_of, split_area
 
 INVALID = "invalid"
 """The value of a ref that cannot be read."""
@@ -127,7 +127,7 @@ class FileRefs:
 
     def _log(self, ref: str) -> bytes | None:
         try:
-            return self._gitdir.read(log_path(ref))
+            return self._gitdir.read(log_path(ref), MAX_LOG)
         except UNREADABLE:
             return None
 

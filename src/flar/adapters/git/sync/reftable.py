@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 
 from flar.adapters.git.gitdir import BusyError, GitDir
 from flar.adapters.git.scratch import RejectedError, Scratch, lines
@@ -18,6 +19,7 @@ from flar.domain.gitrefs import STASH, log_lines, ref_of, split_area
 _LIST = "reftable/tables.list"
 _LOGGED = ("HEAD", STASH, "refs/heads/", "refs/remotes/")
 _MAX_REPLAYED = 20
+_MAX_FIELD = 2048
 _ENTRY = r"(?s)\S+ (\S+) (.*?) ?<(.*?)> (\d+ \S+)\t?(.*)\n"
 
 
@@ -55,16 +57,24 @@ class ReftableRefs:
             area, name = split_area(each.ref)
             by_area[area].append(each._replace(ref=name))
         for area, group in by_area.items():
-            stack = self._stack(area)
-            del self._stacks[area]
             try:
-                if any(stack.values.get(each.ref) != each.old for each in group):
-                    raise BusyError(area + _LIST)
-                outcome.blocked.update(area + ref for ref in stack.change(group))
-                stack.install()
+                # A refused ref may be half changed in the copy, so the rest go into a new one.
+                while refused := self._try(area, group):
+                    outcome.blocked.update(area + ref for ref in refused)
+                    group[:] = [each for each in group if each.ref not in refused]
             except BusyError as error:
                 outcome.busy.update({area + each.ref: str(error) for each in group})
         return outcome
+
+    def _try(self, area: str, updates: list[Update]) -> list[str]:
+        """Makes all the updates, or none and returns the refs that git refused."""
+        stack = self._stack(area)
+        del self._stacks[area]
+        if any(stack.values.get(each.ref) != each.old for each in updates):
+            raise BusyError(area + _LIST)
+        if not (refused := stack.change(updates)):
+            stack.install()
+        return refused
 
     def _stack(self, area: str) -> "_Stack":
         if area not in self._stacks:
@@ -134,7 +144,7 @@ class _Stack:
                 self._transaction([f"update {each.ref} {each.new}" for each in plain])
                 moved = list(set(moved) - set(plain))
         moved.sort(key=lambda each: each.ref == "HEAD")
-        return [each.ref for each in moved if not _succeeds(self._replay, each)]
+        return [each.ref for each in moved if not _succeeds(partial(self._replay, each))]
 
     def _transaction(self, commands: list[str]) -> None:
         if commands:
@@ -148,19 +158,22 @@ class _Stack:
             entries = log_lines(log)
         else:
             entries = log_lines(log.removeprefix(update.old_log or b""))[-_MAX_REPLAYED:]
-        steps = [m.groups() for each in entries if (m := re.match(_ENTRY, os.fsdecode(each)))]
+        matches = (re.match(_ENTRY, os.fsdecode(each)) for each in entries)
+        steps = [[field[:_MAX_FIELD] for field in each.groups()] for each in matches if each]
         if update.new.startswith("ref: "):
             switches = [step[4] for step in steps if step[4].startswith("checkout: ")]
             reason = ("-m", switches[-1]) if switches else ()
             self._git("symbolic-ref", *reason, update.ref, update.new[5:])
             return
-        move = ("update-ref", "--no-deref", update.ref)
+        move, reached = ("update-ref", "--no-deref", update.ref), ""
         for id, name, email, date, message in steps:
             who = {"NAME": name or "flar", "EMAIL": email, "DATE": f"@{date}"}
             env = {f"GIT_COMMITTER_{key}": value for key, value in who.items()}
-            if id.strip("0"):
-                self._git(*move, "--create-reflog", "-m", message or "flar", id, stdin=b"", **env)
-        if not steps or steps[-1][0] != update.new:
+            entry = partial(self._git, *move, "--create-reflog", "-m", message or "flar", id)
+            # git may refuse the name or the date, and a stash must not be lost for that.
+            if id.strip("0") and (_succeeds(partial(entry, stdin=b"", **env)) or _succeeds(entry)):
+                reached = id
+        if reached != update.new:
             self._git(*move, update.new)
 
     def install(self) -> None:
@@ -184,9 +197,9 @@ def _names(listed: bytes | None) -> list[str]:
     return [f"reftable/{name}" for name in os.fsdecode(listed or b"").split()]
 
 
-def _succeeds(action: Callable[[Update], None], update: Update) -> bool:
+def _succeeds(action: Callable[[], object]) -> bool:
     try:
-        action(update)
+        action()
     except RejectedError:
         return False
     return True
