@@ -83,11 +83,11 @@ class FakeSandbox:
         self.run = lambda: fake.do("command") or 7
 
 
-def test_each_state_is_recorded_before_what_it_allows():
+def test_the_order_of_states_and_work():
     fake = Fake()
     assert (fake.supervise(), fake.run.status, fake.said) == (7, 7, ["found"])
     assert ", ".join(fake.done) == (
-        "mount step, PREPARED, STARTING, bubblewrap, start step, set-up, RUNNING, command, "
+        "mount step, bubblewrap, PREPARED, STARTING, start step, set-up, RUNNING, command, "
         "sandbox gone, ENDED, finisher, REVIEWED, FINISHED"
     )
 

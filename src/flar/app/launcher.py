@@ -1,11 +1,9 @@
 """Plans a run and hands it to the supervisor, for `run`, `exec` and `gate`."""
 
-import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from os.path import dirname
 
-from flar.app import render
 from flar.app.cli import Request
 from flar.app.finishing import RunFinisher
 from flar.app.planning import RunPlanner
@@ -16,8 +14,6 @@ from flar.domain.plan import Plan
 from flar.domain.ports import LockableStore, Proxy, StoresOf, Terminal
 from flar.domain.run import Kind, Run
 from flar.domain.workspace import Workspace
-
-log = logging.getLogger(__name__)
 
 
 class Launcher:
@@ -51,7 +47,7 @@ class Launcher:
         agent = profile.name if profile else ""
         run = Run(id, folder, workspace, kind, agent, policy, restrictions, request.flags)
         if "dry_run" in request.switches:
-            print(render.plan(self._announced(self._planner.plan(run, command))))
+            print(_described(self._announced(self._planner.plan(run, command))))
             return 0
         self._supervisor.check(workspace)
         self._finisher.recover(workspace)
@@ -61,9 +57,9 @@ class Launcher:
             plan = self._planner.plan(run, command)
             if plan.apply_steps("plan"):
                 plan = self._planner.plan(run, command)
-            if log.isEnabledFor(logging.INFO):
-                for line in render.plan(plan).splitlines():
-                    log.info("%s", line)
+            if "verbose" in request.switches:
+                for line in _described(plan).splitlines():
+                    self._terminal.say(line)
             # The run could also remove what a subfolder's file restricts for later runs there.
             others = (p for p in self._named(run, ".flar.json") if dirname(p) not in restrictions)
             run = run._replace(restrictions=self._resolver.restrictions_of(others) | restrictions)
@@ -73,3 +69,9 @@ class Launcher:
         for notice in plan.notices:
             self._terminal.say(notice)
         return plan
+
+
+def _described(plan: Plan) -> str:
+    from flar.app import render
+
+    return render.plan(plan)

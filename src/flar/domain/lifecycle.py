@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-from transitions import Machine
-
 from flar.domain.run import Finding, Run, State
 
 _BEFORE_THE_END: tuple[State, ...] = ("planned", "prepared", "starting", "running")
@@ -42,6 +40,8 @@ class Lifecycle:
     state: State
 
     def __init__(self, state: State, save: Callable[[State], None]) -> None:
+        from transitions import Machine
+
         self.state = state
         machine = Machine(
             self,
@@ -64,7 +64,7 @@ class Lifecycle:
         raise NotImplementedError
 
     def start(self) -> bool:
-        """bubblewrap is about to start."""
+        """bubblewrap is at work, and the steps that go with it are about to start."""
         raise NotImplementedError
 
     def release(self) -> bool:

@@ -1,13 +1,10 @@
 """What the user allows: flags over the project's file over the user's, and what needs trust."""
 
-import json
 import re
 from typing import Any, Literal, NamedTuple, get_args
 
-from flar.domain import hiding, publishing
-from flar.domain.credentials import parse_secret
+from flar.domain import publishing
 from flar.domain.devices import GPU
-from flar.domain.egress import parse_rule
 from flar.domain.errors import UsageError
 from flar.domain.paths import absolute, within
 
@@ -64,6 +61,11 @@ class Settings(NamedTuple):
 
     def checked(self, origin: str, base: str, home: str) -> "Settings":
         """The same, with absolute paths. Raises for a value that its type alone lets through."""
+        # Not at the top, where `flar --help` would wait for them.
+        from flar.domain import hiding
+        from flar.domain.credentials import parse_secret
+        from flar.domain.egress import parse_rule
+
         words = (word.strip().lower() for entry in self.grants for word in entry.split(","))
         grants = tuple(dict.fromkeys(words))
         try:
@@ -101,6 +103,8 @@ class Settings(NamedTuple):
         return self._replace(ro=ro, rw=rw, hide=hide, devices=devices, grants=grants)
 
     def canonical(self) -> bytes:
+        import json
+
         return json.dumps(self.explicit, sort_keys=True).encode()
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Literal, NoReturn
 
-from transitions import Machine
-
 State = Literal["unseeded", "seeded"]
 
 # trigger, from, to, a condition, and the work that must succeed first. The first fit is taken.
@@ -38,6 +36,8 @@ class SeedState:
         is_behind: Callable[[], bool] = _not_given,
     ) -> None:
         """`is_behind` says whether this run needs history that the fork does not cover."""
+        from transitions import Machine
+
         self.state = state
         self.seed, self.top_up, self.erase, self.is_behind = seed, top_up, erase, is_behind
         machine = Machine(

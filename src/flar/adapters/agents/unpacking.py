@@ -1,7 +1,6 @@
 """Has an agent unpack itself once, for all projects, where no sandbox can change the result."""
 
 import os
-import subprocess
 import time
 from contextlib import suppress
 from functools import partial
@@ -48,6 +47,8 @@ class Unpacker:
             return PlanFragment()
 
         def unpack() -> None:
+            import subprocess
+
             self._tried.add(home)
             # If the agent fails here, it unpacks itself into the project's cache instead.
             with suppress(subprocess.CalledProcessError, subprocess.TimeoutExpired):
@@ -58,6 +59,8 @@ class Unpacker:
 
 def _unpack(program: str, profile: Profile, home: str, host: Host, workspace: Workspace) -> None:
     """By `--version`, with no network, no login and no project."""
+    import subprocess
+
     versions = os.path.dirname(home)
     for name, _ in ROOT.entries(versions):
         status = ROOT.stat(f"{versions}/{name}")

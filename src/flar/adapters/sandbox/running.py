@@ -1,6 +1,5 @@
 """One sandbox and all of its processes, from bubblewrap's start to the end of the last helper."""
 
-import logging
 import os
 import signal
 from collections.abc import Callable, Sequence
@@ -26,7 +25,6 @@ from flar.domain.workspace import Host
 if TYPE_CHECKING:
     from flar.adapters.sandbox.loop import Loop
 
-log = logging.getLogger(__name__)
 # A command that ends within these times pays for no watcher, and for no import of trio.
 _WATCH_AFTER_SECONDS, _SERVE_AFTER_SECONDS = 0.02, 0.15
 
@@ -105,7 +103,9 @@ class RunningSandbox:
         self._recovery = self._children.fork("recovery", partial(self._recover, flar, take_over))
 
     def run(self) -> int:
-        live, children = self._live, self._children
+        import logging
+
+        live, children, log = self._live, self._children, logging.getLogger(__name__)
         self._channel.answer(self._streams.terminal_number)
         if (command := self._channel.receive()) and not children.ended():
             log.info("the sandbox stands; the command is process %d", command)
