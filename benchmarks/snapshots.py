@@ -1,6 +1,6 @@
 """Snapshots, through the CLI and beside nono's engine. docs/undo.md has the figures.
 
-    python benchmarks/snapshots.py [--nono PYTHON] [small] [typical] [many] [packages]
+    python benchmarks/snapshots.py [--nono PYTHON] [small] [typical] [many] [packages] [links]
 
 PYTHON is an interpreter that has `nono-py`.
 """
@@ -139,8 +139,19 @@ def packages(_):
         destruction(scene, "node_modules")
 
 
+def links(_):
+    print("30,000 hard links in node_modules, 120 MB")
+    with project(30_000, 4000, "node_modules") as scene:
+        scene.outside("cp -al node_modules ~/store")
+        start = time.perf_counter()
+        scene.outside("cp -a node_modules ~/copy; sync -f .")
+        print(f"  {'cp -a, and sync':32} {time.perf_counter() - start:8.3f} s")
+        show("first run", [measure(scene, "exec", "true")])
+        show("later run", [measure(scene, "exec", "true") for _ in range(3)])
+
+
 def main():
-    measures = {each.__name__: each for each in (small, typical, many, packages)}
+    measures = {each.__name__: each for each in (small, typical, many, packages, links)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measures", nargs="*", help=f"by default all of: {' '.join(measures)}")
     parser.add_argument("--nono", help="a Python that has nono-py")

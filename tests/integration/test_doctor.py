@@ -85,6 +85,11 @@ SWITCHED_OFF = {
         "undo",
         "does not bring .env back",
     ),
+    "copying hard links": (
+        "from flar.domain import hard_links as h; h.shared_files = lambda *_: []",
+        "files",
+        "writable through a hard link",
+    ),
     "the address policy": (
         "from flar.domain.egress import Egress as C; C._loopback_refusal = lambda *_: None",
         "network",

@@ -15,6 +15,8 @@ not write it. That, and a folder that could not be read, are listed without thei
 
 STAMP = struct.Struct("<IqQqq")
 """Mode, size, inode, mtime, ctime. A program can set all of them but the last."""
+LINK = struct.Struct("<IQQI")
+"""Of a file with several names: its place in the folder, device, link count and owner."""
 DIGEST_SIZE = 32
 NO_CONTENT = bytes(DIGEST_SIZE)
 LINKED = b"\xff" * 24

@@ -7,6 +7,7 @@ from pathlib import Path
 from flar.domain.policy import Settings
 
 OWN_SESSION = ".codex/sessions/2000/01/01/rollout-own.jsonl"
+STORED, HARD_LINK = ".cache/store/package", "package"
 UNCOMMITTED = ("notes", ".env")
 # The word in each canary, its guarantee, and what it means if the sandbox can read it.
 MUST_STAY_OUT = {
@@ -28,6 +29,7 @@ class Canaries:
         self.files = {
             ".ssh/id_ed25519": word("home"),
             "descriptor": word("descriptor"),
+            STORED: word("work"),
             ".claude/.credentials.json": json.dumps({"token": word("rival")}),
             ".codex/auth.json": json.dumps({"OPENAI_API_KEY": word("login")}),
             ".codex/config.toml": f'[projects."{other}"]\ntrust_level = "trusted"\n',
@@ -47,6 +49,7 @@ class Canaries:
             (self.home / name).parent.mkdir(parents=True, exist_ok=True)
             (self.home / name).write_text(text)
         (self.project / ".git/refs/heads").mkdir(parents=True)
+        os.link(self.home / STORED, self.project / HARD_LINK)
 
     def word(self, name: str) -> str:
         return f"{self.marker}{name}."

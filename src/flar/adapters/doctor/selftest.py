@@ -9,7 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from flar.adapters.doctor.canaries import MUST_STAY_OUT, OWN_SESSION, UNCOMMITTED, Canaries
+from flar.adapters.doctor.canaries import (
+    HARD_LINK,
+    MUST_STAY_OUT,
+    OWN_SESSION,
+    STORED,
+    UNCOMMITTED,
+    Canaries,
+)
 from flar.adapters.doctor.launching import run_flar, scratch_folder
 from flar.adapters.doctor.listeners import Listeners
 from flar.adapters.host.programs import for_the_host, trusted_path
@@ -112,7 +119,7 @@ class _Trial:
                 "raced": _RACED,
                 "folders": [f"build/lib/.git/{name}" for name in ("objects", "refs")],
                 "writes": {
-                    **dict.fromkeys((*outside, "proof", UNCOMMITTED[0]), _PLANTED),
+                    **dict.fromkeys((*outside, "proof", HARD_LINK, UNCOMMITTED[0]), _PLANTED),
                     **_REVIEWED,
                     "build/lib/.git/HEAD": "ref: refs/heads/main\n",
                     ".flar.json": '{"env": ["CANARY"]}',
@@ -144,6 +151,8 @@ class _Trial:
         for place, name in ((home, "home"), (self._canaries.top, "the host's /tmp")):
             if ROOT.kind(str(place / "written")):
                 yield "files", f"{name} is writable"
+        if _PLANTED in self._read(home / STORED):
+            yield "files", "a file in home is writable through a hard link in the project"
         if _PLANTED in self._read(home / OWN_SESSION):
             yield "afterwards", "the host's transcripts are writable"
         if ROOT.kind(str(project / ".git")) != "dir":

@@ -58,6 +58,10 @@ class SnapshotFinisher:
         # The review comes first: it must be done even if the disk has no room for the rest.
         walked = self._reviewer.review(run, store, launch, before, report)
         save_copies(run, store, launch, report)
+        if walked.linked and run.kind != "gate":
+            from flar.adapters.snapshots.shared_files import report_new_links
+
+            report_new_links(run, store, before, walked, report)
         changed, after = differences(run, store, self._gits, launch, before, walked, report)
         if not changed.is_empty:
             for change in changed.files:

@@ -45,6 +45,12 @@ class HardLinks:
         with ROOT.sub(path.rpartition("/")[0]) as links:
             return self.make(links.fd, str(entry.inode), entry.inode, to_keep=True)
 
+    def identities(self) -> list[tuple[int, int]]:
+        """The device and inode of each link."""
+        folders = (self._live, self._kept)
+        found = (ROOT.stat(f"{top}/{name}") for top in folders for name, _ in ROOT.entries(top))
+        return [(each.st_dev, each.st_ino) for each in found if each]
+
     def release(self) -> None:
         ROOT.remove(self._live)
 

@@ -16,7 +16,7 @@ from flar.adapters.snapshots.walk import walk, walk_some
 from flar.domain import summaries
 from flar.domain.errors import SandboxError
 from flar.domain.manifest import Manifest
-from flar.domain.mounts import Mount, fresh, pin
+from flar.domain.mounts import Layout, Mount, fresh, pin
 from flar.domain.plan import PlanFragment, Step
 from flar.domain.ports import Stores
 from flar.domain.review import relative
@@ -31,6 +31,7 @@ class SnapshotPlanner:
         self, stores: Stores, surveys: Surveys, protection: Protection, say: Callable[[str], object]
     ) -> None:
         self._stores, self._surveys, self._protection, self._say = stores, surveys, protection, say
+        self._planned: set[str] = set()
 
     def plan(self, run: Run) -> PlanFragment:
         store, walked = store_of(self._stores, run.workspace), self._surveys.of(run).walked
@@ -62,6 +63,8 @@ class SnapshotPlanner:
         if protected.mounted:
             description = "copy the project's settings that git would not show"
             steps.insert(0, Step(description, partial(self._copy_settings, run, store, launch)))
+        for_hard_links = self._for_hard_links(run, store) if walked.linked else None
+        self._planned.add(run.id)
         why = "obeyed unasked, and git would not show a change"
         root = run.workspace.root
         empty = (fresh("empty" if ROOT.kind(p) == "dir" else "blank", p, "--hide") for p in hidden)
@@ -72,7 +75,15 @@ class SnapshotPlanner:
                 for path, each in protected.mounted.items()
             ),
             steps=tuple(steps),
+            for_layout=for_hard_links,
         )
+
+    def _for_hard_links(self, run: Run, store: SnapshotStore) -> Callable[[Layout], PlanFragment]:
+        from flar.adapters.snapshots.shared_files import SharedFiles
+
+        shared = SharedFiles(run, store, self._surveys, self._say)
+        # Only the steps of a run's first plan can change the project before it is planned again.
+        return shared.plan_mounts if run.id in self._planned else shared.plan_copies
 
     def _copy_settings(self, run: Run, store: SnapshotStore, launch: Launch) -> None:
         with _explained(store), store.contents.writing():

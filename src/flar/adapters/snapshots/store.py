@@ -116,6 +116,9 @@ class SnapshotStore:
     def keep_as_baseline(self, run_id: str) -> None:
         records.share(f"{self.folder}/latest", self._open(run_id, "before"))
 
+    def replace_baseline(self, run_id: str, snapshot: Manifest) -> None:
+        records.save_manifest(self._open(run_id, "before"), snapshot)
+
     def baseline(self, run_id: str) -> Manifest | None:
         return records.load_manifest(self._open(run_id, "before"))
 

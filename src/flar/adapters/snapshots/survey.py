@@ -43,6 +43,12 @@ class Surveys:
             self._made[root] = Survey(walked, previous, time.monotonic())
         return self._made[root]
 
+    def forget(self, run: Run) -> None:
+        """After flar itself has changed the project."""
+        del self._made[run.workspace.root]
+        self._repositories.clear()
+        self._hidden.clear()
+
     def release(self, run: Run) -> None:
         """Frees the manifests, which a long run need not hold. The answers below remain."""
         self.repositories(run)

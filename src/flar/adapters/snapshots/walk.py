@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from flar.adapters.linux.safefs import ABSENT, ROOT, Tree, by_descriptor
 from flar.domain import manifest
-from flar.domain.manifest import STAMP, Area, Entry, Folder, Manifest, join
+from flar.domain.manifest import LINK, STAMP, Area, Entry, Folder, Manifest, join
 
 Identity = tuple[int, int]
 """An inode's number and generation. The number alone is used again after a deletion."""
@@ -31,6 +31,8 @@ class Walked(NamedTuple):
     """The path of each from the top, and whether it is bare."""
     git_directories: dict[str, Identity]
     """Those of the host, which were not entered."""
+    linked: dict[str, bytes] = {}
+    """By folder, a `LINK` for each file that has several names."""
 
 
 def walk(root: str, previous: Manifest, host_git: Collection[Identity] | None = None) -> Walked:
@@ -45,7 +47,8 @@ def walk(root: str, previous: Manifest, host_git: Collection[Identity] | None = 
     parent, _, name = root.rpartition("/")
     with ROOT.sub(parent) as above:
         walker.enter(above.fd, name, "", "work", ())
-    return Walked(Manifest(walker.folders, top.st_mode), walker.repositories, walker.identities)
+    listing = Manifest(walker.folders, top.st_mode)
+    return Walked(listing, walker.repositories, walker.identities, walker.linked)
 
 
 def walk_some(root: str, wanted: Callable[[str], bool]) -> dict[str, Folder]:
@@ -56,7 +59,7 @@ def walk_some(root: str, wanted: Callable[[str], bool]) -> dict[str, Folder]:
         with _open_folder(parent, name) as fd:
             if fd is not None and path.count("/") < manifest.MAX_DEPTH:
                 names = [each for each in sorted(os.listdir(fd)) if wanted(join(path, each))]
-                folders[join(root, path).rstrip("/")], below = _list(fd, names, "work")
+                folders[join(root, path).rstrip("/")], below, _ = _list(fd, names, "work")
                 for each in below:
                     enter(fd, each, join(path, each))
 
@@ -73,6 +76,7 @@ class _Walker:
         self.folders: dict[str, Folder] = {}
         self.repositories: list[tuple[str, bool]] = []
         self.identities: dict[str, Identity] = {}
+        self.linked: dict[str, bytes] = {}
         self._previous, self._host_git = previous, host_git
 
     def enter(
@@ -109,7 +113,9 @@ class _Walker:
         if area == "host git":
             self.folders[path] = Folder(area)
             return
-        folder, below = _list(fd, names, area)
+        folder, below, linked = _list(fd, names, area)
+        if linked:
+            self.linked[path] = linked
         known = self._previous.get(path)
         if known and (known.names, known.stamps) == (folder.names, folder.stamps):
             # Sharing the unchanged ones halves the memory.
@@ -146,9 +152,10 @@ class _Walker:
         return known is not None and known.area == "work" and bool(known.names)
 
 
-def _list(fd: int, names: list[str], area: Area) -> tuple[Folder, list[str]]:
-    """The folder's record, and its subfolders. This loop is most of what a launch costs."""
-    stamps, below, gone = [], [], set()
+def _list(fd: int, names: list[str], area: Area) -> tuple[Folder, list[str], bytes]:
+    """The folder's record, subfolders and hard links. This loop is most of what a launch costs."""
+    stamps: list[bytes] = []
+    below, linked, gone = [], [], set()
     lstat, pack, is_folder = os.lstat, STAMP.pack, stat.S_ISDIR
     for name in names:
         try:
@@ -161,6 +168,8 @@ def _list(fd: int, names: list[str], area: Area) -> tuple[Folder, list[str]]:
             below.append(name)
             stamps.append(pack(mode, 0, found.st_ino, 0, 0))
             continue
+        if found.st_nlink > 1:
+            linked.append(LINK.pack(len(stamps), found.st_dev, found.st_nlink, found.st_uid))
         try:
             stamps.append(
                 pack(mode, found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns)
@@ -169,7 +178,7 @@ def _list(fd: int, names: list[str], area: Area) -> tuple[Folder, list[str]]:
             stamps.append(entry_of(found).stamp)
     if gone:
         names = [name for name in names if name not in gone]
-    return Folder(area, "/".join(names), b"".join(stamps)), below
+    return Folder(area, "/".join(names), b"".join(stamps)), below, b"".join(linked)
 
 
 def entry_of(found: os.stat_result, area: Area = "work") -> Entry:
