@@ -149,6 +149,13 @@ def role_of(pattern: str) -> Role:
     return "instructions" if is_text else "settings"
 
 
+def fits(place: Place, patterns: Iterable[str]) -> bool:
+    """Whether one of them names the place, or a folder that it is in."""
+    steps = place.name[len(place.base) :].lstrip("/").split("/")
+    wanted = (pattern.split("/") for pattern in patterns)
+    return any(len(each) <= len(steps) and all(map(matches, steps, each)) for each in wanted)
+
+
 def relative(path: str, root: str) -> str | None:
     return path[len(root) + 1 :] if within(path, root) else None
 

@@ -1,20 +1,29 @@
-"""Plans a private copy over each file that the host obeys and git would not show."""
+"""Plans a private copy over each file that the host obeys and git would not show, and over each
+that another agent has written.
+"""
 
 import os
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.adapters.review.places import MAX_SETTINGS, AnswerCache, PlaceFinder, read_file
 from flar.adapters.review.private import PrivateFiles
 from flar.adapters.review.visibility import GitVisibility
 from flar.adapters.snapshots.records import DamagedRecordError
-from flar.adapters.snapshots.store import Mounted, SnapshotStore
+from flar.adapters.snapshots.store import Mounted, SnapshotStore, store_of
+from flar.adapters.snapshots.survey import Surveys
 from flar.adapters.snapshots.walk import Identity, Walked, entered, identity_of, open_file
 from flar.domain import private_files, review, summaries
 from flar.domain.manifest import Entry, Manifest
-from flar.domain.paths import within, within_any
+from flar.domain.paths import parents, within, within_any
+from flar.domain.plan import PlanFragment
+from flar.domain.ports import Profiles, Stores
 from flar.domain.run import Run
+from flar.domain.workspace import Workspace
+
+if TYPE_CHECKING:
+    from flar.adapters.review.foreign import ForeignFiles
 
 MAX_MOUNTS = 1000
 """Further files are left to the review at exit."""
@@ -27,9 +36,77 @@ class Protected(NamedTuple):
     answers: AnswerCache
 
 
+class OtherAgentsFiles:
+    """Keeps a file that git shows from the agents that did not write it, until the user adopts it.
+
+    It loads the rest only if there may be such a file.
+    """
+
+    def __init__(
+        self,
+        stores: Stores,
+        path_of: Callable[[Workspace], str],
+        profiles: Profiles,
+        visibility: GitVisibility,
+        surveys: Surveys,
+    ) -> None:
+        self._stores, self._path_of, self._profiles = stores, path_of, profiles
+        self._visibility, self._surveys = visibility, surveys
+        self._planned: dict[str, tuple[dict[str, bytes | None], PlanFragment]] = {}
+
+    def plan(self, run: Run) -> PlanFragment:
+        return self._plan(run)[1]
+
+    def withheld(self, run: Run) -> dict[str, bytes | None]:
+        """By path, the user's version, or None if the user had no such file."""
+        return self._plan(run)[0]
+
+    def covered(self, run: Run) -> list[str]:
+        """With the hidden paths: git inside must leave all these alone."""
+        withheld = (f"{run.workspace.root}/{path}" for path in self.withheld(run))
+        return [*self._surveys.hidden(run), *withheld]
+
+    def note(self, run: Run, listing: Manifest, changed: Collection[str]) -> None:
+        if changed:
+            self._files().note(run, listing, changed)
+
+    def adopt(self, workspace: Workspace, confirm: Callable[[list[str]], bool]) -> bool:
+        """False if the user declines."""
+        return not self._may_exist(workspace, True) or self._files().adopt(workspace, confirm)
+
+    def _plan(self, run: Run) -> tuple[dict[str, bytes | None], PlanFragment]:
+        if run.id not in self._planned:
+            self._planned[run.id] = {}, PlanFragment()
+            if self._may_exist(run.workspace, bool(run.agent)):
+                self._planned[run.id] = self._files().plan(run, self._surveys.of(run).walked)
+        return self._planned[run.id]
+
+    def _may_exist(self, workspace: Workspace, has_reader: bool) -> bool:
+        is_open = bool(store_of(self._stores, workspace).open_runs())
+        return is_open or (has_reader and bool(self._recorded(workspace)))
+
+    def _recorded(self, workspace: Workspace) -> dict[str, SnapshotStore]:
+        """A run that started further up, or without `--repo`, has its record in another store."""
+        folders = (workspace.start, *parents(workspace.start))
+        paths = {each: f"{self._path_of(Workspace.at(each))}/snapshots" for each in folders}
+        # No sandbox reaches these paths, and one call each is all that a launch should pay.
+        return {f: SnapshotStore(p) for f, p in paths.items() if os.path.lexists(f"{p}/authors")}
+
+    def _files(self) -> "ForeignFiles":
+        from flar.adapters.review.foreign import ForeignFiles
+
+        return ForeignFiles(self._stores, self._profiles, self._visibility, self._recorded)
+
+
 class Protection:
-    def __init__(self, finder: PlaceFinder, visibility: GitVisibility) -> None:
-        self._finder, self._visibility = finder, visibility
+    def __init__(
+        self,
+        finder: PlaceFinder,
+        visibility: GitVisibility,
+        others: Callable[[Run], dict[str, bytes | None]] = lambda run: {},
+    ) -> None:
+        """`others` gives the user's version of each file that another agent has written."""
+        self._finder, self._visibility, self._others = finder, visibility, others
 
     def plan(
         self, run: Run, store: SnapshotStore, walked: Walked, hidden: Sequence[str]
@@ -61,9 +138,13 @@ class Protection:
             )
         ]
         inherited = _inherited(store, run, listing, paths) | dict.fromkeys(private.placeholders())
+        others = self._others(run)
+        first = [path for path in others if not within_any(f"{root}/{path}", hidden)]
         mounted, notices = {}, summaries.withheld(withheld)
-        for number, path in enumerate(paths[:MAX_MOUNTS]):
-            if path in inherited:
+        for number, path in enumerate(dict.fromkeys([*first, *paths[:MAX_MOUNTS]])):
+            if path in others:
+                users = others[path]
+            elif path in inherited:
                 entry = inherited[path]
                 is_file = entry and entry.kind == "file" and entry.is_copied
                 users = store.contents.read(entry.digest) if entry and is_file else None

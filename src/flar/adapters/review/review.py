@@ -1,7 +1,7 @@
 """The review at exit: new repositories, and changed files that the host would obey."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache
 
 from flar.adapters.linux.safefs import ROOT
@@ -29,8 +29,14 @@ _MAX_ROUNDS = 50
 
 class Reviewer:
     def __init__(
-        self, finder: PlaceFinder, visibility: GitVisibility, make_private: MakePrivate
+        self,
+        finder: PlaceFinder,
+        visibility: GitVisibility,
+        make_private: MakePrivate,
+        note_author: Callable[[Run, Manifest, Collection[str]], None] = lambda *_: None,
     ) -> None:
+        """`note_author` is told of the changed files that stay in the project."""
+        self._note_author = note_author
         self._finder, self._visibility, self._make_private = finder, visibility, make_private
 
     def review(
@@ -54,6 +60,7 @@ class Reviewer:
             for _ in range(_MAX_ROUNDS):
                 actions = self._judge(run, store, launch, before, walked, files)
                 if not files.apply(actions, walked.manifest):
+                    self._note_author(run, walked.manifest, actions)
                     if failure:
                         raise failure
                     return walked
