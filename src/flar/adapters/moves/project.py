@@ -43,7 +43,8 @@ def add_runs(source: FolderStore, store: FolderStore) -> None:
     store.write(TRUST, source.read(TRUST) or store.read(TRUST))
     # It names contents that are about to leave.
     ROOT.unlink(f"{source.path}/snapshots/latest")
-    for name in ("snapshots/packs", "snapshots/links/kept", "snapshots/private", RUNS):
+    parts = (f"snapshots/{name}" for name in ("packs", "links/kept", "private", "authors"))
+    for name in (*parts, RUNS):
         merge(ROOT, f"{source.path}/{name}", f"{store.path}/{name}")
 
 
