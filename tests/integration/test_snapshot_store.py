@@ -15,6 +15,12 @@ for name, value in eval(sys.argv.pop(1)).items():
 from flar.app.main import main
 main()
 """
+EARLIER_BOOT = """
+from flar.adapters.snapshots import contents
+contents.booted = lambda real=contents.booted: real() - 3600 * 10**9
+from flar.app.main import main
+main()
+"""
 MIB = 1 << 20
 
 
@@ -114,6 +120,29 @@ def test_after_a_power_cut_the_next_snapshot_is_whole(scene):
     scene.inside("rm file")
     scene.flar("undo", "--yes")
     assert (scene.project / "file").read_text() == "precious"
+
+
+def test_after_a_reboot_a_copy_that_never_reached_the_disk_is_made_anew(scene):
+    scene.write(scene.project / "file", "precious")
+    scene.write(scene.project / "other", "intact")
+    scene.run(sys.executable, "-P", "-c", EARLIER_BOOT, "exec", "true")
+    (pack,) = scene.state.glob("projects/*/snapshots/packs/*.pack")
+    pack.with_suffix(".synced").unlink(missing_ok=True)
+    pack.write_bytes(pack.read_bytes().replace(b"precious", bytes(8)))
+    scene.inside("rm file other")
+    scene.flar("undo", "--yes")
+    assert scene.outside("cat file other").stdout == "preciousintact"
+
+
+def test_a_run_whose_copies_are_lost_is_still_reviewed(scene):
+    scene.repository()
+    scene.write(scene.project / "file", "precious")
+    run = scene.start("read x; git commit -qam x; echo run > file; ln -s ~/x CLAUDE.local.md")
+    scene.outside(f"rm {scene.state}/projects/*/snapshots/packs/*.pack")
+    said = run.communicate("\n")[1]
+    assert "the snapshot has no copy of: file" in said
+    assert "is not finished" not in said
+    assert not (scene.project / "CLAUDE.local.md").is_symlink()
 
 
 def test_a_write_through_mmap_is_found_on_tmpfs(scene):

@@ -136,10 +136,15 @@ def test_nothing_that_the_sandbox_writes_hides_a_change(scene):
 
 def test_a_cache_tag_does_not_take_a_folder_out_of_later_snapshots(scene):
     scene.write(scene.project / "src/main.c", "mine")
-    scene.inside("echo 'Signature: 8a477f597d28d172789f06886806bc55' > src/CACHEDIR.TAG")
-    scene.inside("rm -r src")
+    scene.write(scene.project / ".cache/main.c", "mine")
+    tag = "Signature: 8a477f597d28d172789f06886806bc55"
+    scene.inside(
+        f"mkdir -p new/conda-meta; for d in src .cache new; do echo {tag} > $d/CACHEDIR.TAG; done"
+    )
+    scene.write(scene.project / "new/main.c", "mine")
+    scene.inside("rm -r src .cache new")
     undo(scene)
-    assert (scene.project / "src/main.c").read_text() == "mine"
+    assert scene.outside("cat src/main.c .cache/main.c new/main.c").stdout == "mine" * 3
 
 
 def test_names_and_contents_cannot_act_on_the_terminal(scene):

@@ -179,13 +179,30 @@ def test_the_stash_keeps_what_was_done_since(now, wanted):
         ("node_modules", [], [], True),
         ("target", [], ["Cargo.toml"], True),
         ("target", [], ["Makefile"], False),
-        ("x", ["pyvenv.cfg", "bin", "lib"], [], True),
-        ("x", ["pyvenv.cfg", "bin", "main.py"], [], False),
+        ("a/.venv", ["pyvenv.cfg", "bin", "lib"], [], True),
+        ("py-env311", ["pyvenv.cfg", "bin", "lib"], [], True),
+        (".venv", ["pyvenv.cfg", "bin", "main.py", "CACHEDIR.TAG"], [], False),
+        ("envoy", ["pyvenv.cfg", "src"], [], False),
+        (".pixi/envs/default", ["conda-meta", "lib", "CACHEDIR.TAG"], [], True),
+        ("env", ["conda-meta", "lib", "index.ts"], [], False),
+        ("tools", ["conda-meta", "lib"], [], False),
+        (".mypy_cache", ["CACHEDIR.TAG"], [], True),
+        (".mypy_cache", [], [], False),
+        ("src/cache", ["CACHEDIR.TAG"], [], False),
+        (".github", ["CACHEDIR.TAG"], [], False),
         ("build", [], [], False),
     ],
 )
 def test_rebuildable_folders(name, names, siblings, is_rebuildable):
     assert manifest.is_rebuildable(name, names, siblings) == is_rebuildable
+
+
+def test_each_entry_of_a_large_folder_is_found():
+    names = sorted(f"f{number}" for number in range(0, 6000, 2))
+    stamps = b"".join(manifest.STAMP.pack(0, int(name[1:]), 0, 0, 0) for name in names)
+    listing = manifest.Manifest({"": manifest.Folder("work", "/".join(names), stamps)})
+    found = [listing.entry(name) for name in ("a", "z", *(f"f{each}" for each in range(6000)))]
+    assert [each.size for each in found if each] == list(range(0, 6000, 2))
 
 
 @given(st.lists(st.integers(0, 100)), st.integers(0, 500))
@@ -197,7 +214,7 @@ def test_what_is_copied_fits(sizes, room):
 
 def test_a_move_destroys_nothing():
     found = compare(listing({"a": "1", "b": "2", "c": ""}), listing({"d": "1"}))
-    assert [each.path for each in losses.candidates(Changes(found))] == ["b"]
+    assert [each.path for each in losses.candidates(Changes(found), bool)] == ["b"]
 
 
 def test_names_are_counted_past_the_limit():

@@ -1,9 +1,11 @@
 """Which changes can have destroyed work, as opposed to editing or moving it."""
 
+from collections.abc import Callable
+
 from flar.domain.changes import Change, Changes
 
 
-def candidates(changes: Changes) -> Changes:
+def candidates(changes: Changes, is_stored: Callable[[bytes], bool]) -> Changes:
     """Files that flar can restore, and whose content is now nowhere among the changed files."""
     had = changes.where(_had_work)
     present: set[int] = set()
@@ -13,6 +15,8 @@ def candidates(changes: Changes) -> Changes:
 
     def is_gone(change: Change) -> bool:
         before = change.sides[0]
+        if before.is_copied and not is_stored(before.digest):
+            return False
         return (_key(before.digest) if before.is_copied else before.inode) not in present
 
     return had.where(is_gone)

@@ -6,7 +6,9 @@ recognised by one comparison.
 
 import stat
 import struct
+from bisect import bisect_right
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 Area = Literal["work", "rebuildable", "new git", "host git", "unread"]
@@ -26,10 +28,12 @@ MAX_DEPTH = 200
 MAX_FILE = 1 << 30
 MAX_SNAPSHOT = 10 << 30
 MAX_STORE = 20 << 30
-CACHE_TAG, CACHE_SIGNATURE = "CACHEDIR.TAG", b"Signature: 8a477f597d28d172789f06886806bc55"
+CACHE_TAG = "CACHEDIR.TAG"
 DEPENDENCIES = frozenset(("node_modules", "site-packages"))
 
 _REBUILDABLE = DEPENDENCIES | {"__pycache__", ".tox", ".nox", ".next", ".nuxt", ".parcel-cache"}
+_TAGGED = frozenset(("target", "ccache", "zig-cache", ".gradle", ".build"))
+_ENVIRONMENTS = frozenset(("env", "venv", "virtualenv", "conda", "miniconda", "miniforge"))
 _BUILDS_TARGET = ("Cargo.toml", "pom.xml", "build.sbt", "project.clj")
 _IN_ENVIRONMENT = frozenset(
     ("bin", "etc", "include", "lib", "lib64", "man", "share", "src", "pyvenv.cfg")
@@ -40,6 +44,7 @@ _IN_GIT_DIRECTORY = frozenset(
     *("git-daemon-export-ok", "gitdir", "hooks", "index", "info", "lfs", "logs", "modules"),
     *("objects", "packed-refs", "refs", "reftable", "rr-cache", "shallow", "worktrees"),
 }
+_SEARCHED_WHOLE, _PART = 8192, 64
 _SECOND = 10**9
 _CLOCK_TICK = 20 * 10**6
 
@@ -128,10 +133,8 @@ class Manifest(NamedTuple):
     def entry(self, path: str) -> Entry | None:
         parent, _, name = path.rpartition("/")
         folder = self.folders.get(parent)
-        found = f"/{folder.names}/".find(f"/{name}/") if folder and name else -1
-        if folder is None or found < 0:
+        if folder is None or not name or (number := _place(folder.names, name)) < 0:
             return None
-        number = folder.names.count("/", 0, found)
         digest = folder.digests[number * DIGEST_SIZE : (number + 1) * DIGEST_SIZE] or NO_CONTENT
         stamp = STAMP.unpack_from(folder.stamps, number * STAMP.size)
         return Entry._make((*stamp, digest, self.folders.get(path, folder).area))
@@ -163,8 +166,32 @@ class Manifest(NamedTuple):
         return self.taken - max(0, self.booted - booted_now)
 
 
+def _place(names: str, name: str) -> int:
+    """Among a folder's names, or -1."""
+    skipped = 0
+    if len(names) > _SEARCHED_WHOLE:
+        firsts, parts = _in_parts(names)
+        part = max(bisect_right(firsts, name) - 1, 0)
+        names, skipped = parts[part], part * _PART
+    found = f"/{names}/".find(f"/{name}/")
+    return found if found < 0 else skipped + names.count("/", 0, found)
+
+
+@lru_cache(maxsize=256)
+def _in_parts(names: str) -> tuple[list[str], list[str]]:
+    """The first name of each part, and the parts."""
+    listing = names.split("/")
+    starts = range(0, len(listing), _PART)
+    return listing[::_PART], ["/".join(listing[start : start + _PART]) for start in starts]
+
+
 def join(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder else name
+
+
+def is_same_boot(booted: int, booted_now: int) -> bool:
+    """Setting the clock counts as a reboot too."""
+    return abs(booted - booted_now) < _SECOND
 
 
 def settles_at(ctime: int) -> int:
@@ -181,13 +208,31 @@ def holds_only_git(names: Collection[str]) -> bool:
     return all(name in _IN_GIT_DIRECTORY or name.endswith(("HEAD", ".lock")) for name in names)
 
 
-def is_rebuildable(name: str, names: Collection[str], siblings: Collection[str]) -> bool:
-    """Whether a folder's name and entries show that a tool made all that is in it."""
-    if name == "target":
-        return any(marker in siblings for marker in _BUILDS_TARGET)
+def is_rebuildable(path: str, names: Collection[str], siblings: Collection[str]) -> bool:
+    """Whether a folder's name and entries show that a tool made all that is in it.
+
+    A run can put a marker in any folder, and the user may later work there. So a marker counts only
+    under a name that people leave to tools.
+    """
+    above, _, name = path.rpartition("/")
+    if name in _REBUILDABLE:
+        return True
+    if name == "target" and any(marker in siblings for marker in _BUILDS_TARGET):
+        return True
     if "pyvenv.cfg" in names:
-        return _IN_ENVIRONMENT.issuperset(names)
-    return name in _REBUILDABLE or "conda-meta" in names
+        return _names_environment(name, above) and _IN_ENVIRONMENT.issuperset(names)
+    if "conda-meta" in names:
+        has_files = any("." in each[1:] for each in names if each != CACHE_TAG)
+        return _names_environment(name, above) and not has_files
+    is_cache = name.startswith((".", "_")) and "cache" in name.lower()
+    return CACHE_TAG in names and (is_cache or name in _TAGGED)
+
+
+def _names_environment(name: str, above: str) -> bool:
+    """Such as `.venv`, `env311`, `my-conda` and `.pixi/envs/default`."""
+    words = name.lower().replace("-", ".").replace("_", ".").split(".")
+    is_named = not _ENVIRONMENTS.isdisjoint(word.rstrip("0123456789") for word in words)
+    return is_named or above.rpartition("/")[2].lstrip(".") in ("envs", "venvs", "direnv")
 
 
 def in_dependencies(path: str) -> bool:

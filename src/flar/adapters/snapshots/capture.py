@@ -10,19 +10,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from flar.adapters.linux.safefs import ABSENT, ROOT
-from flar.adapters.snapshots.contents import CHUNK, Contents
+from flar.adapters.snapshots.contents import CHUNK, Contents, booted
+from flar.adapters.snapshots.contents import DISK_FULL as DISK_FULL
 from flar.adapters.snapshots.walk import entered, entry_of, open_file
 from flar.domain import manifest
 from flar.domain.manifest import NO_CONTENT, STAMP, Entry, Folder, Manifest, join
 
-DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _TMPFS, _FAT, _EXFAT = _WITHOUT_CTIME = (0x01021994, 0x4D44, 0x2011BAB0)
-_REBOOT = 10**9
 _REPLACED = (errno.ENOENT, errno.ELOOP, errno.ENXIO, errno.EINVAL)
-
-
-def booted() -> int:
-    return time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
 
 
 def capture(
@@ -40,7 +35,7 @@ def capture(
     now = listed._replace(taken=time.time_ns(), booted=booted())
     trusted = previous.trusted_until(now.booted) if at_launch or _keeps_ctime(root) else 0
     # After a reboot, copies that had not reached the disk are gone.
-    may_reuse = abs(now.booted - previous.booted) < _REBOOT
+    may_reuse = manifest.is_same_boot(previous.booted, now.booted)
     folders, pending = dict(listed.folders), []
     for path, folder in folders.items():
         known = previous.folders.get(path)

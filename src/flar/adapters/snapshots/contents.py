@@ -2,21 +2,28 @@
 
 Contents are appended to pack files, since creating a file for each would take most of a first
 snapshot's time. A pack counts only once its index has been written.
+
+A launch does not wait for the disk, so a power cut can leave anything in a new pack. A pack gets a
+mark once it has been synced. After a reboot, those without one are checked before they are used.
 """
 
+import errno
 import fcntl
 import hashlib
 import os
 import struct
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from flar.adapters.linux.safefs import ROOT
+from flar.adapters.snapshots import records
 from flar.adapters.snapshots.links import HardLinks
 from flar.domain.errors import FlarError
-from flar.domain.manifest import DIGEST_SIZE
+from flar.domain.manifest import DIGEST_SIZE, is_same_boot
 
 CHUNK = 1 << 20
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _PACK_SIZE = 64 << 20
 _PACK_ENTRIES = 20_000
 _SMALL_PACK = 4 << 20
@@ -29,6 +36,10 @@ _LOCATION = struct.Struct("<32sQQQ")
 class MissingContentError(FlarError):
     def __init__(self, folder: str) -> None:
         super().__init__(f"a copy in {folder} is missing or damaged. Check that disk.")
+
+
+def booted() -> int:
+    return time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
 
 
 class DigestTable:
@@ -52,6 +63,7 @@ class Contents:
         self.folder = folder
         self._packs, self.links = f"{folder}/packs", HardLinks(folder)
         self._table: DigestTable | None = None
+        self._is_locked = False
         self._pack, self._fd, self._written, self._added = 0, -1, 0, bytearray()
 
     @contextmanager
@@ -61,9 +73,10 @@ class Contents:
         lock = os.open(self._packs, os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            self._table = None
+            self._table, self._is_locked = None, True
             yield
         finally:
+            self._is_locked = False
             self.roll_back()
             os.close(lock)
 
@@ -84,9 +97,8 @@ class Contents:
         fd, offset, size = self._open(digest)
         try:
             check = hashlib.sha256()
-            while size and (chunk := os.pread(fd, min(size, CHUNK), offset)):
+            for chunk in _read(fd, offset, size):
                 check.update(chunk)
-                offset, size = offset + len(chunk), size - len(chunk)
                 yield chunk
         finally:
             os.close(fd)
@@ -109,22 +121,29 @@ class Contents:
     def _locations(self) -> DigestTable:
         if self._table is None:
             self._table = DigestTable(_LOCATION.size)
-            for _, records in self._indexes():
-                for record in records:
-                    self._table.add(record)
+            for _, locations in self._indexes():
+                for location in locations:
+                    self._table.add(location)
         return self._table
 
     def _indexes(self) -> Iterator[tuple[int, list[bytes]]]:
-        """Without what lies past the end of its pack, as it can after a power cut."""
-        for name, _ in ROOT.entries(self._packs):
-            if name.endswith(".index"):
-                pack, size = int(name.removesuffix(".index"), 16), _LOCATION.size
-                index = ROOT.read_or_none(f"{self._packs}/{name}", 1 << 32) or b""
-                found = ROOT.stat(self._path(pack))
-                records = [index[at - size : at] for at in range(size, len(index) + 1, size)]
-                while records and not _is_within(records[-1], pack, found):
-                    records.pop()
-                yield pack, records
+        if self._is_locked and not self._is_checked():
+            self._check_packs()
+        return ((pack, self._index(pack)) for pack in self._with("index"))
+
+    def _index(self, pack: int) -> list[bytes]:
+        """Without what lies past the end of the pack."""
+        index = ROOT.read_or_none(self._path(pack, "index"), 1 << 32) or b""
+        found, size = ROOT.stat(self._path(pack)), _LOCATION.size
+        locations = [index[at - size : at] for at in range(size, len(index) + 1, size)]
+        while locations and not _is_within(locations[-1], pack, found):
+            locations.pop()
+        return locations
+
+    def _with(self, suffix: str) -> list[int]:
+        """The packs that have a file with that suffix."""
+        names = (name.partition(".") for name, _ in ROOT.entries(self._packs))
+        return [int(number, 16) for number, _, rest in names if rest == suffix]
 
     def _path(self, pack: int, suffix: str = "pack") -> str:
         return f"{self._packs}/{pack:016x}.{suffix}"
@@ -189,6 +208,51 @@ class Contents:
         self._added += record
         self._locations().add(record)
 
+    # Power cuts
+
+    def sync(self, paths: Iterable[str] = ()) -> None:
+        """Writes the packs, and then `paths`, through to the disk. It needs no lock."""
+        # Before the check, an unmarked pack may be one that a power cut has damaged.
+        for pack in self._unsynced() if self._is_checked() else ():
+            with suppress(FileNotFoundError):  # It has been pruned.
+                self._sync_pack(pack)
+        _fsync(self._packs, *paths)
+
+    def _unsynced(self) -> set[int]:
+        return set(self._with("index")).difference(self._with("synced"))
+
+    def _sync_pack(self, pack: int) -> None:
+        _fsync(self._path(pack), self._path(pack, "index"))
+        with _unless_full():
+            ROOT.touch(self._path(pack, "synced"))
+
+    def _is_checked(self) -> bool:
+        return is_same_boot(records.load_cache(f"{self.folder}/checked") or 0, booted())
+
+    def _check_packs(self) -> None:
+        """Forgets each damaged copy, so that the next snapshot makes it anew."""
+        for pack in self._unsynced():
+            locations = self._index(pack)
+            if intact := [each for each in locations if self._is_intact(pack, each)]:
+                if intact != locations:
+                    ROOT.write(self._path(pack, "index"), b"".join(intact))
+                self._sync_pack(pack)
+            else:
+                ROOT.unlink(self._path(pack, "index"))
+                ROOT.unlink(self._path(pack))
+        with _unless_full():
+            records.save(f"{self.folder}/checked", booted())
+
+    def _is_intact(self, pack: int, location: bytes) -> bool:
+        digest, owner, offset, size = _LOCATION.unpack(location)
+        check = hashlib.sha256()
+        with open(self._path(pack), "rb", buffering=0) as file:
+            if owner != pack or offset + size > os.fstat(file.fileno()).st_size:
+                return False
+            for chunk in _read(file.fileno(), offset, size):
+                check.update(chunk)
+        return bool(check.digest() == digest)
+
     # Pruning
 
     def keep_only(self, digests: Iterable[bytes]) -> None:
@@ -199,8 +263,8 @@ class Contents:
                 needed.add(digest)
         self.links.keep_only(lambda marker: needed.find(marker) is not None)
         replaced: list[int] = []
-        for pack, records in self._indexes():
-            live = [_LOCATION.unpack(each) for each in records if needed.find(each[:DIGEST_SIZE])]
+        for pack, index in self._indexes():
+            live = [_LOCATION.unpack(each) for each in index if needed.find(each[:DIGEST_SIZE])]
             size = sum(each[3] for each in live)
             is_small = size < _SMALL_PACK and len(live) < _PACK_ENTRIES // 2
             if is_small or size < (1 - _WASTE) * os.stat(self._path(pack)).st_size:
@@ -216,7 +280,7 @@ class Contents:
         self._table = None
 
     def count_packs(self) -> int:
-        return len(ROOT.entries(self._packs)) // 2
+        return len(self._with("index"))
 
     def _take_over(self, pack: int, live: list[tuple[bytes, int, int, int]]) -> None:
         if not live:
@@ -230,14 +294,38 @@ class Contents:
 
     def _retire(self, packs: list[int]) -> None:
         if self._added:
-            os.fsync(self._fd)
             self.commit()
-            with open(self._path(self._pack, "index"), "rb") as index:
-                os.fsync(index.fileno())
+            self._sync_pack(self._pack)
+            _fsync(self._packs)
         while packs:
             pack = packs.pop()
             ROOT.unlink(self._path(pack, "index"))
             ROOT.unlink(self._path(pack))
+
+
+@contextmanager
+def _unless_full() -> Iterator[None]:
+    """Pruning must work on a full disk. Without a mark, a pack is only checked again."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in DISK_FULL:
+            raise
+
+
+def _read(fd: int, offset: int, size: int) -> Iterator[bytes]:
+    while size and (chunk := os.pread(fd, min(size, CHUNK), offset)):
+        offset, size = offset + len(chunk), size - len(chunk)
+        yield chunk
+
+
+def _fsync(*paths: str) -> None:
+    for path in paths:
+        fd = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)
 
 
 def _is_within(record: bytes, pack: int, found: os.stat_result | None) -> bool:

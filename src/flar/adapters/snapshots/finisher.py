@@ -11,6 +11,7 @@ from flar.adapters.snapshots.plain_git import PlainGits
 from flar.adapters.snapshots.pruning import prune_if_due
 from flar.adapters.snapshots.records import DamagedRecordError
 from flar.adapters.snapshots.store import Launch, SnapshotStore, save_changes, store_of
+from flar.adapters.snapshots.syncing import sync_changes
 from flar.domain import review, summaries
 from flar.domain.changes import Changes, ChangeSet
 from flar.domain.paths import within
@@ -68,6 +69,7 @@ class SnapshotFinisher:
                 if change.rests_on_link:
                     store.contents.links.keep(change.sides[0])
             save_changes(run, changed)
+            sync_changes(store, run, changed.id)
         if after is not before:
             store.save_latest(after)
         return launch, changed
@@ -82,10 +84,10 @@ class SnapshotFinisher:
         held, new_units = 0, set()
         for change in changed.files:
             path, was, now = change
-            if was and was.kind == "file" and was.area == "work" and not was.is_copied:
+            if was and was.kind == "file" and was.area == "work":
                 if change.rests_on_link and store.contents.links.find(was):
                     held += was.size
-                else:
+                elif not (was.is_copied and store.contents.has(was.digest)):
                     unsaved.append(path)
             if now is None:
                 continue

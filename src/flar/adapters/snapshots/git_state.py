@@ -9,9 +9,10 @@ from contextlib import AbstractContextManager
 from flar.adapters.git.checkouts import Checkout
 from flar.adapters.linux.safefs import ROOT
 from flar.adapters.snapshots import git_files
-from flar.adapters.snapshots.contents import Contents
+from flar.adapters.snapshots.contents import Contents, MissingContentError
 from flar.adapters.snapshots.plain_git import GitFailedError, PlainGit
 from flar.domain.changes import Changes, RepositoryChange, Stash, compare
+from flar.domain.errors import FlarError
 from flar.domain.manifest import Manifest, join
 from flar.domain.paths import within
 from flar.domain.undo import GitState
@@ -30,7 +31,7 @@ def changes(
     checkouts: Sequence[Checkout],
     before: Manifest,
     after: Manifest,
-) -> Iterator[RepositoryChange | tuple[str, GitFailedError]]:
+) -> Iterator[RepositoryChange | tuple[str, FlarError]]:
     """Within `contents.writing()`. Git runs only for a repository whose files have changed."""
     tops = {path for each in checkouts for path in (each.gitdir, each.common)}
     old, new = before.parts(tops), after.parts(tops)
@@ -51,7 +52,7 @@ def changes(
                 _from_snapshot(open_git, contents, checkout, parts, with_index)
                 for parts in (old, new)
             )
-        except GitFailedError as error:
+        except (GitFailedError, MissingContentError) as error:
             yield path, error
             continue
         names = sorted(was.refs.keys() | now.refs.keys()) if has_refs else []

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from flar.adapters.git.checkouts import Checkout, enclosing_checkout
 from flar.adapters.snapshots import git_state
-from flar.adapters.snapshots.contents import Contents
+from flar.adapters.snapshots.contents import Contents, MissingContentError
 from flar.adapters.snapshots.plain_git import GitFailedError, PlainGit, PlainGits
 from flar.domain import losses, summaries
 from flar.domain.changes import Change, Changes, ChangeSet, RepositoryChange
@@ -31,7 +31,7 @@ class Losses:
             tops = (top for top in parents(f"{root}/{change.path}") if top in by_top)
             return by_top.get(next(tops, ""), outer)
 
-        groups = losses.candidates(changed.files).grouped(checkout_of)
+        groups = losses.candidates(changed.files, self._contents.has).grouped(checkout_of)
         tips = {each.gitdir: each.tip[0] for each in changed.repositories}
         for checkout, changes in groups.items():
             yield from self._not_in_git(
@@ -87,17 +87,22 @@ class Losses:
             return True
         if max(before.size, after.size) > _MAX_COMPARED:
             return after.size < before.size // 2
-        return losses.is_overwritten(
-            *(self._contents.read(each.digest) for each in (before, after))
-        )
+        try:
+            old, new = (self._contents.read(each.digest) for each in (before, after))
+        except MissingContentError:
+            return True
+        return losses.is_overwritten(old, new)
 
     def _is_in(self, entry: Entry | None, blobs: set[bytes]) -> bool:
         if not (blobs and entry and entry.is_copied):
             return False
         algorithm = "sha256" if len(next(iter(blobs))) == 32 else "sha1"
         blob = hashlib.new(algorithm, b"blob %d\0" % entry.size, usedforsecurity=False)
-        for chunk in self._contents.chunks(entry.digest):
-            blob.update(chunk)
+        try:
+            for chunk in self._contents.chunks(entry.digest):
+                blob.update(chunk)
+        except MissingContentError:
+            return False
         return blob.digest() in blobs
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from flar.adapters.linux.safefs import ROOT
 from flar.adapters.snapshots import records
-from flar.adapters.snapshots.capture import DISK_FULL
+from flar.adapters.snapshots.contents import DISK_FULL
 from flar.adapters.snapshots.store import SnapshotStore, change_ids, load_changes
 from flar.domain import manifest
 from flar.domain.manifest import DIGEST_SIZE, Manifest

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from flar.adapters.linux import libc
 from flar.adapters.linux.safefs import by_descriptor
-from flar.adapters.snapshots.capture import DISK_FULL
+from flar.adapters.snapshots.contents import DISK_FULL
 from flar.adapters.snapshots.walk import entered, entry_of, open_file
 from flar.domain import hard_links
 from flar.domain.hard_links import SharedFile

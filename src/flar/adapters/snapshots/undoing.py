@@ -13,6 +13,7 @@ from flar.adapters.snapshots.store import (
     save_changes,
     store_of,
 )
+from flar.adapters.snapshots.syncing import sync_changes
 from flar.domain import summaries, undo
 from flar.domain.changes import Change, Changes, ChangeSet, RepositoryChange, private_path
 from flar.domain.manifest import join
@@ -72,6 +73,7 @@ class SnapshotUndoer:
                 _interrupted(run, steps.undoes), steps._replace(repositories=repositories)
             )
             save_changes(run, record._replace(is_complete=False))
+            sync_changes(store, run, record.id)
             failed = RestorableTree(root, store.contents).apply(steps.files)
             failed += RestorableTree(store.private, store.contents).apply(steps.private)
             for each in repositories:
@@ -83,6 +85,7 @@ class SnapshotUndoer:
                     failed.append((join(each.path, ".git"), str(error)))
             if not failed:
                 save_changes(run, record)
+                sync_changes(store, run, record.id)
         return failed
 
     def _plan_repository(

@@ -143,9 +143,9 @@ class _Walker:
             return outer
         if not path or ".git" in names or self._was_copied(path):
             return "work"
-        if outer == "rebuildable" or manifest.is_rebuildable(name, names, siblings):
+        if outer == "rebuildable" or manifest.is_rebuildable(path, names, siblings):
             return "rebuildable"
-        return "rebuildable" if manifest.CACHE_TAG in names and _is_tagged(fd) else "work"
+        return "work"
 
     def _was_copied(self, path: str) -> bool:
         known = self._previous.get(path)
@@ -275,13 +275,3 @@ def _closing(fd: int) -> Iterator[int]:
         yield fd
     finally:
         os.close(fd)
-
-
-def _is_tagged(folder: int) -> bool:
-    try:
-        with _closing(os.open(manifest.CACHE_TAG, _READ, dir_fd=folder)) as fd:
-            is_file = stat.S_ISREG(os.fstat(fd).st_mode)
-            return is_file and os.read(fd, 64).startswith(manifest.CACHE_SIGNATURE)
-    except OSError:
-        # Whatever is wrong with the tag, the folder is then copied, which is the safe answer.
-        return False
