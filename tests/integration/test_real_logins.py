@@ -4,11 +4,12 @@ import hashlib
 import json
 import re
 import shutil
+import time
 
 import pytest
 from support.memory import search
 from support.scene import bytes_below
-from support.vendor import CODEX, FIRST, REAL, behind_a_proxy, jwt
+from support.vendor import CODEX, FIRST, ISSUER, MCP, REAL, behind_a_proxy, jwt
 
 KEY, GITHUB = f"sk-{REAL}-key-0123456789", f"gho_{REAL}-0123456789"
 USER = {"host": "https://github.com", "login": "me"}
@@ -99,3 +100,56 @@ def test_claude_reaches_a_remote_server_whose_token_has_expired(agents, scene, v
     assert vendor.current in login.read_text()
     assert "Connected" in scene.run("claude", "mcp", "list").stdout
     assert vendor.spent == [FIRST]
+
+
+def codex_server_key(name):
+    server = json.dumps({"type": "http", "url": MCP, "headers": {}}, separators=(",", ":"))
+    return f"{name}|{hashlib.sha256(server.encode()).hexdigest()[:16]}"
+
+
+@pytest.mark.parametrize(("store", "expires"), [("file", 1000), ("keyring", 4 * 10**12)])
+def test_codex_reaches_a_remote_server_whose_token_is_no_longer_valid(
+    agents, scene, vendor, request, store, expires
+):
+    scene.env["CODEX_API_KEY"], key = KEY, codex_server_key("mine")
+    scene.write(
+        ".codex/config.toml", f'{CODEX}[mcp_servers.mine]\nurl = "{MCP}"\nrequired = true\n'
+    )
+    common = {"server_name": "mine", "issuer": ISSUER, "client_id": "c", "expires_at": expires}
+    tokens = {"access_token": f"{REAL}-old", "refresh_token": FIRST}
+    if store == "file":
+        entry = {**common, **tokens, "server_url": MCP, "scopes": []}
+        other = {**entry, "server_name": "other"}
+        scene.write(".codex/.credentials.json", {key: entry, codex_server_key("other"): other})
+    else:
+        item = {**common, "url": MCP, "token_response": {**tokens, "token_type": "bearer", "id_token": REAL}}  # fmt: skip
+        attributes = f"service 'Codex MCP Credentials' target default username '{key}'"
+        request.getfixturevalue("keyring")(attributes, json.dumps(item))
+    items = scene.inside("secret-tool search --all target default", "-m", "codex").stdout
+    assert (items.count("flar-placeholder-"), REAL in items) == (2, False)
+    assert "flar:" not in agents.inside("codex", "hello").stderr.replace("flar: blocked", "")
+    assert "SAW END" in agents.outside("codex", "hello")
+    assert (vendor.mcp_calls.count("initialize"), vendor.spent) == (2, [FIRST])
+
+
+def test_opencode_reaches_a_remote_server_whose_token_has_expired(agents, scene, vendor):
+    scene.env["ANTHROPIC_API_KEY"] = KEY
+    server = {"type": "remote", "url": MCP, "oauth": {"clientId": "registered"}}
+    scene.write(OPENCODE, {"mcp": {"mine": server}})
+    entry = {"serverUrl": MCP, "tokens": {"accessToken": f"{REAL}-old", "refreshToken": FIRST, "expiresAt": 1.5}}  # fmt: skip
+    path = ".local/share/opencode/mcp-auth.json"
+    scene.inside(f"""echo '{{"made-inside": {{"serverUrl": "x"}}}}' > ~/{path}""", "-m", "opencode")
+    login, vendor.scope = scene.write(path, {"mine": entry, "other": entry}), "read"
+    seen = scene.inside(f"echo $ANTHROPIC_API_KEY; cat ~/{path}", "-m", "opencode").stdout
+    assert (seen.count("flar-placeholder-"), REAL in seen, "made-inside" in seen) == (
+        3,
+        False,
+        True,
+    )
+    assert "connected" in scene.flar("-m", "opencode", "--", "mcp", "list").stdout
+    assert 0 < json.loads(login.read_text())["mine"]["tokens"]["expiresAt"] - time.time() <= 3600
+    assert "connected" in scene.run("opencode", "mcp", "list").stdout
+    assert ([each["client_id"] for each in vendor.requests], vendor.spent) == (
+        ["registered"],
+        [FIRST],
+    )

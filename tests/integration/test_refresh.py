@@ -339,7 +339,7 @@ def test_a_remote_servers_failed_renewal_is_reported(scene, stack):
     server.vendor.error = 400
     done = scene.inside(f"{server.call}; {server.call}", "-m", "claude")
     assert (done.stdout, len(server.vendor.requests)) == ("401 401 ", 1)
-    assert "could not be refreshed: mcp.example.com answered 400" in done.stderr
+    assert "could not be refreshed: login.example.com answered 400" in done.stderr
 
 
 def test_a_login_with_no_access_token_yet_does_not_get_the_real_one(hostile):

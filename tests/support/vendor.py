@@ -15,8 +15,9 @@ HOSTS = (
     *("platform.claude.com", "api.anthropic.com", "auth.openai.com", "chatgpt.com"),
     *("api.openai.com", "api.github.com", "api.githubcopilot.com", "api.deepseek.com"),
     *("api.individual.githubcopilot.com", "dashscope.aliyuncs.com", "provider.example.com"),
-    "mcp.example.com",
+    *("mcp.example.com", "login.example.com"),
 )
+MCP, ISSUER = "https://mcp.example.com/mcp", "https://login.example.com"
 # Every real value that a test makes up has this in it.
 REAL = "real-value"
 FIRST = f"{REAL}-refresh-first"
@@ -72,8 +73,13 @@ class VendorHandler(Handler):
     def do_GET(self):
         path = self.path.partition("?")[0]
         document = next((v for end, v in DOCUMENTS.items() if path.endswith(end)), None)
-        if path.startswith("/.well-known/oauth-authorization-server"):
-            self.send(200, json.dumps({"token_endpoint": f"https://{self.headers['Host']}/token"}))
+        if path == "/.well-known/oauth-protected-resource/mcp":
+            self.send(200, json.dumps({"resource": MCP, "authorization_servers": [ISSUER]}))
+        elif path.startswith("/.well-known/oauth-auth") and self.headers["Host"] in ISSUER:
+            ends = {f"{name}_endpoint": f"{ISSUER}/{name}" for name in ("authorization", "token")}
+            self.send(
+                200, json.dumps({"issuer": ISSUER, "response_types_supported": ["code"], **ends})
+            )
         elif document and self.key in self.server.access_tokens:
             self.send(200, json.dumps(document))
         else:
@@ -117,7 +123,9 @@ class VendorHandler(Handler):
         return self.wfile.write(body)
 
     def answer_mcp(self, call):
+        self.server.mcp_calls.append(call.get("method"))
         info = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "m", "version": "1"}}  # fmt: skip
+        info = {"tools": []} if call.get("method") == "tools/list" else info
         self.send(
             200 if "id" in call else 202,
             json.dumps({"jsonrpc": "2.0", "id": call.get("id"), "result": info}),
@@ -129,7 +137,7 @@ class Vendor(Model):
         super().__init__(address, tls, VendorHandler)
         self.current, self.spent, self.access_tokens, self.requests = FIRST, [], set(), []
         self.before_answer, self.error, self._lock = lambda: None, None, threading.Lock()
-        self.on_request = lambda body: None
+        self.on_request, self.mcp_calls = lambda body: None, []
         self.revokes, self.always_gzips, self.scope = True, False, None
 
     def refresh(self, request):

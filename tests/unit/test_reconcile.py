@@ -59,6 +59,11 @@ def test_a_file_that_another_run_left(on_host, came_from_host, action):
     assert reconcile.for_leftover(on_host, came_from_host) == action
 
 
+def test_servers_logins_that_were_made_inside_stay_when_the_host_gets_such_a_file():
+    actions = [reconcile.for_leftover(True, each, is_for_servers=True) for each in (False, True)]
+    assert actions == ["keep_answers", "keep_project_answers"]
+
+
 TRUST = {"projects": {"/p": {"trusted": True}}}
 
 

@@ -1,7 +1,10 @@
+import hashlib
+
 import pytest
 from support.parsers import PROFILES
 
 from flar.domain import refresh
+from flar.domain.agent import Lock
 
 RULES = PROFILES["claude"].login.rotation
 LOGIN = {
@@ -56,6 +59,27 @@ def test_a_clients_secret_goes_where_the_server_wants_it(methods, fields, header
         {"clientId": "c", "clientSecret": "s:"},
         {"token_endpoint_auth_methods_supported": methods},
     )
-    sent, headers = refresh.own_request(login, rules, metadata)
+    sent, headers = refresh.own_request(
+        login, refresh.RefreshPlan(rules, "", "", None, {}), metadata
+    )
     assert sent == {"grant_type": "refresh_token", **fields}
     assert dict(headers).get(b"Authorization") == header
+
+
+@pytest.mark.parametrize(
+    ("agent", "table", "item", "path"),
+    [
+        ("claude", ("mcpOAuth", "a.b|1"), None, "/h/.x/mcp-refresh-a_b_1.lock"),
+        ("codex", (), {"username": "mine|d6cf63471f1cfa4f"}, "/h/.x/mcp-oauth-locks/824dcb6ad9bf0bc3c3767079ee8a11b9c96831c47e39d9669ac235f16684ac36.lock"),
+    ],
+)  # fmt: skip
+def test_a_servers_lock_has_the_name_that_the_agent_gives_it(agent, table, item, path):
+    rules = [each.refresh for each in PROFILES[agent].credentials if each.refresh][-1]
+    plan = refresh.RefreshPlan(rules, "", "/h/.x/login.json", item, {}, table)
+    assert [lock.path for lock in refresh.filled(rules.locks, plan, "/h")] == [path]
+
+
+def test_a_lock_can_be_named_for_a_path_in_home():
+    plan = refresh.RefreshPlan(PROFILES["opencode"].login.rotation, "", "/x/y", None, {})
+    (lock,) = refresh.filled([Lock("~/{sha1:a:~/b~/c}")], plan, "/h")
+    assert lock.path == f"/h/{hashlib.sha1(b'a:/h/b~/c').hexdigest()}"

@@ -63,6 +63,8 @@ class HomeFile(NamedTuple):
     called: str = ""
     """Its name in this profile's settings, if that is not its path."""
     force: dict[str, Any] = {}
+    is_for_servers: bool = False
+    """For a login file: whether it holds only MCP servers' logins, and none of the agent's."""
     environment: str = ""
     """The table from which the agent sets variables; `*` for a raw file of `NAME=value` lines.
     Proxies and CA certificates there count as the host's own, and stay out of the copy.
@@ -87,7 +89,9 @@ class KeyringRules(NamedTuple):
 
 class Lock(NamedTuple):
     path: str
-    """`{folder}` is the login file's, and `{key}` the name of a server's table."""
+    """`{folder}` is the login file's. `{name}` is that of a server's table or item, and `{key}` the
+    same in letters and digits. `{sha1:TEXT}` and `{sha256:TEXT}` are digests.
+    """
     kind: Literal["flock", "mkdir", "file"] = "flock"
     """`mkdir` and `file` are held by existing, until they are a minute old."""
 
@@ -110,15 +114,21 @@ class RefreshRules(NamedTuple):
     headers: tuple[str, ...] = ("User-Agent",)
     lifetimes: dict[str, str] = {}
     """For a number of seconds in the answer, where the file has its end, in epoch milliseconds."""
+    per_second: int = 1000
+    """1 if it has those in seconds instead."""
     stamp: str = ""
     """Where the file has the time of the last refresh."""
     scopes: str = ""
     also_held: tuple[str, ...] = ()
     """Further secrets in the file that are sent nowhere."""
     issuer: tuple[str, ...] = ()
-    """In place of `host`: where the login names its authorisation server. The first set counts."""
+    """In place of `host`: where the login names its authorisation server. The first set counts.
+    If that is the `resource` in `sends`, the resource is asked for its server.
+    """
     sends: dict[str, str] = {}
     """With `issuer`: the request's further fields, and where the login has each."""
+    sends_otherwise: dict[str, str] = {}
+    """For those that the login lacks, a setting. `{key}` is the name of its table."""
     locks: tuple[Lock, ...] = ()
     save_locks: tuple[Lock, ...] = ()
     asks_unlocked: bool = False
@@ -162,6 +172,27 @@ class CredentialRules(NamedTuple):
     """With `each`: how flar renews the token by itself. Its paths are below the table."""
 
 
+class ServerItems(NamedTuple):
+    """Logins for remote servers: a keyring item in JSON for each, or else an entry in one file.
+
+    Both are known by `NAME|DIGEST`. For `credentials`, such an item is the file `server item`.
+    """
+
+    urls: str = ""
+    """A setting that ends in `NAME.field`."""
+    digest: str = ""
+    """The text whose SHA-256 starts with `DIGEST`. `{url}` is filled in, as JSON."""
+    item: dict[str, str] = {}
+    """Its attributes other than `username`."""
+    file: str = ""
+    store: str = ""
+    """A setting that chooses `file`, `keyring` or `auto`."""
+    fields: dict[str, str] = {}
+    """What passes of an item, and where the file's entry has the same. A list becomes words."""
+    fixed: dict[str, str] = {}
+    """What else an item must have."""
+
+
 class Login(NamedTuple):
     variables: tuple[str, ...] = ()
     files: tuple[HomeFile, ...] = ()
@@ -170,6 +201,7 @@ class Login(NamedTuple):
     pages: tuple[str, ...] = ()
     """Addresses that may open in the host's browser, each with the parameters that it must have."""
     keyring: KeyringRules = KeyringRules()
+    servers: ServerItems = ServerItems()
     rotation: RefreshRules | None = None
     github_cli: str = ""
     """A variable that gets the token of the GitHub CLI's account."""
@@ -380,6 +412,8 @@ class Profile(NamedTuple):
             raise ValueError("login.rotation.tokens needs the access and the refresh token")
         if rotation and not (rotation.host and rotation.path):
             raise ValueError("login.rotation needs a host and a path")
+        if self.login.servers.urls and "." not in self.login.servers.urls.partition(":")[2]:
+            raise ValueError("login.servers.urls is written FILE:table.*.field")
         for rules in self.credentials:
             own = rules.refresh
             if own and not (rules.each and own.issuer and "access_token" in own.tokens):

@@ -26,7 +26,7 @@ ENVIRONMENT = "the environment"
 _HEADER_LINE = r"(?m)^[ \t]*([\w-]+)[ \t]*:[ \t]*(\S.*?)[ \t\r]*$"
 # In the user's own settings. Its value goes only into that same header, so this can be wide.
 _KEY_HEADER = r"(?i)(key|token|secret|auth|authorization|password|credentials?|cookie|[-_]pat)$"
-_FAR_FUTURE_MS = 4102444800000
+_FAR_FUTURE = 4102444800
 _TAIL = 20
 
 
@@ -177,10 +177,13 @@ def _server_login(
     entry, source = finder.at(table), finder.labelled(table.label)
     if not refresh.token(entry, rules, rules.field):
         return None
+    never = _FAR_FUTURE * rules.per_second
     for path in rules.lifetimes.values():
-        masking.edits[Place(table.label, (*table.keys, path))] = _FAR_FUTURE_MS
+        masking.edits[Place(table.label, (*table.keys, *path.split(".")))] = never
     names, expiry = {"access_token": name}, refresh.expiry(entry, rules)
-    return RefreshPlan(rules, found.value, source.path, source.item, names, table.keys, expiry)
+    fields = {k: v for k, each in rules.sends_otherwise.items() for v in finder.values(each, table)}
+    plan = RefreshPlan(rules, found.value, source.path, source.item, names, table.keys, expiry)
+    return plan._replace(fields=fields)
 
 
 def _replace_tails(profile: Profile, finder: "_Finder", masking: Masking) -> None:
@@ -235,7 +238,7 @@ class _Finder:
             return [Place(table.label, table.keys + keys) for keys in below if table]
         pattern, is_setting, path = setting.partition(":")
         if is_setting:
-            path = path.replace("{key}", str(table.keys[-1])) if table else path
+            path = path.replace("{key}", str(table.keys[-1])) if table and table.keys else path
             pairs = [(source, path) for source in self.named(pattern)]
         else:
             tables = ((s, s.environment) for s in self._sources if s.environment and setting)
@@ -304,14 +307,14 @@ class _Finder:
         """
         for alternative in template.split("|"):
             parts = re.split(r"\{((?:[^{}]|\{key\})+)\}", alternative)
-            choices = [self._values(p, table) if n % 2 else [p] for n, p in enumerate(parts)]
+            choices = [self.values(p, table) if n % 2 else [p] for n, p in enumerate(parts)]
             if parts[0]:
                 choices[1::2] = [[_host_in(each) for each in values] for values in choices[1::2]]
             if urls := ["".join(chosen) for chosen in product(*choices)]:
                 return urls
         return []
 
-    def _values(self, setting: str, table: Place | None) -> list[str]:
+    def values(self, setting: str, table: Place | None) -> list[str]:
         keys = [str(key) for key in reversed(table.keys if table else ())]
         if setting == "key":
             return keys[:1]

@@ -45,13 +45,13 @@ def for_settings(on_host: bool, exists_inside: bool, changed_inside: bool) -> Ac
     return "keep_answers" if on_host else "keep_whole"
 
 
-def for_leftover(on_host: bool, came_from_host: bool) -> Action:
+def for_leftover(on_host: bool, came_from_host: bool, is_for_servers: bool = False) -> Action:
     """For a file that another run, live or killed, saved in the agent's home.
 
     If that run got it from the host, it may hold a token that the host has dropped since.
     """
     if on_host:
-        return "keep_project_answers"
+        return "keep_answers" if is_for_servers and not came_from_host else "keep_project_answers"
     return "nothing" if came_from_host else "keep_whole"
 
 

@@ -1,10 +1,11 @@
 """Single-use refresh tokens: what the sandbox sees of them, and what a refresh may say and save."""
 
+import hashlib
 import json
 import re
 import time
 from binascii import a2b_base64
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any, NamedTuple
@@ -39,16 +40,29 @@ class RefreshPlan(NamedTuple):
     expiry: float | None = None
     gives_access_token: bool = False
     """Whether the sandbox gets the real one, as with `--login token`."""
+    fields: Mapping[str, str] = {}
+    """Those of flar's own request that come from the host's settings."""
 
 
 def is_expired(plan: RefreshPlan, now: float) -> bool:
     return plan.expiry is not None and plan.expiry < now + _MARGIN_SECONDS
 
 
-def locks_of(plan: RefreshPlan) -> list[Lock]:
-    """`{key}` is the name of the login's table, in letters and digits."""
-    key = re.sub(r"[^a-zA-Z0-9]", "_", str(plan.table[-1])) if plan.table else ""
-    return [lock._replace(path=lock.path.replace("{key}", key)) for lock in plan.rules.locks]
+def filled(locks: Iterable[Lock], plan: RefreshPlan, home: str) -> list[Lock]:
+    """With their whole paths."""
+    name = str(plan.table[-1]) if plan.table else (plan.item or {}).get("username", "")
+    values = {"{name}": name, "{key}": re.sub(r"[^a-zA-Z0-9]", "_", name)}
+    values |= {"{folder}": plan.file.rpartition("/")[0], "~/": f"{home}/"}
+
+    def value(found: re.Match[str]) -> str:
+        if not found[1]:
+            return values[found[0]]
+        return hashlib.new(found[1], fill(found[2]).encode(errors="surrogateescape")).hexdigest()
+
+    def fill(text: str) -> str:
+        return re.sub(r"\{(sha1|sha256):(.*)\}|\{(?:name|key|folder)\}|(?<![^:])~/", value, text)
+
+    return [lock._replace(path=fill(lock.path)) for lock in locks]
 
 
 def token(login: Document, rules: RefreshRules, name: str) -> str:
@@ -91,14 +105,24 @@ def metadata_urls(issuer: str) -> list[str]:
     return list(dict.fromkeys((*urls, f"{origin}{path}/.well-known/{names[1]}")))
 
 
+def resource_urls(resource: str) -> list[str]:
+    """Where a server may name its authorisation server, by RFC 9728."""
+    if not (found := re.fullmatch(r"(https?://[^/?#]+)([^?#]*?)/?(?:[?#].*)?", resource)):
+        return []
+    start = f"{found[1]}/.well-known/oauth-protected-resource"
+    return list(dict.fromkeys((start + found[2], start)))
+
+
 def own_request(
-    login: Document, rules: RefreshRules, metadata: Document
+    login: Document, plan: RefreshPlan, metadata: Document
 ) -> tuple[Document, list[tuple[bytes, bytes]]]:
     """The fields and headers of a refresh that flar makes in the agent's place."""
     from urllib.parse import quote_plus
 
-    fields = {"grant_type": "refresh_token"}
+    rules, fields = plan.rules, {"grant_type": "refresh_token", **plan.fields}
     fields |= {k: v for k, path in rules.sends.items() for v in documents.strings(login, path)}
+    for resource in documents.strings(metadata, "resource"):
+        fields["resource"] = resource
     methods = metadata.get("token_endpoint_auth_methods_supported") or ["client_secret_basic"]
     if "client_secret" in fields and isinstance(methods, list) and "client_secret_basic" in methods:
         pair = ":".join(quote_plus(fields.pop(k, "")) for k in ("client_id", "client_secret"))
@@ -139,12 +163,14 @@ def renewed(login: Document, answer: Document, rules: RefreshRules, now: float) 
             documents.assign(login, path, value)
     for name, path in rules.lifetimes.items():
         if isinstance(seconds := answer.get(name), int | float) and abs(seconds) < _LONGEST:
-            documents.assign(login, path, int((now + seconds) * 1000))
+            documents.assign(login, path, int((now + seconds) * rules.per_second))
         elif name == "expires_in":
-            documents.assign(login, path, int((now + _USUAL_SECONDS) * 1000))
+            documents.assign(login, path, int((now + _USUAL_SECONDS) * rules.per_second))
     for scope in documents.strings(answer, "scope") if rules.scopes else ():
         is_text = documents.strings(login, rules.scopes)
-        documents.assign(login, rules.scopes, scope if is_text else scope.split())
+        # Of a server's login that has none yet, the type is unknown, and a wrong one can void it.
+        if documents.select(login, rules.scopes) or not rules.issuer:
+            documents.assign(login, rules.scopes, scope if is_text else scope.split())
     if rules.stamp:
         documents.assign(login, rules.stamp, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now)))
     return login
@@ -163,7 +189,7 @@ def error_codes(answer: Any, spent: str) -> Document:
 def expiry(login: Document, rules: RefreshRules) -> float | None:
     for stated in documents.select(login, rules.lifetimes.get("expires_in", "")):
         if isinstance(stated, int | float):
-            return stated / 1000
+            return stated / rules.per_second
     with suppress(ValueError, LookupError, TypeError):
         claims = token(login, rules, "access_token").split(".")[1]
         return float(

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,12 +14,12 @@ _STALE_SECONDS = 60
 
 
 @contextmanager
-def holding(locks: Iterable[Lock], folder: str, seconds: float) -> Iterator[None]:
+def holding(locks: Iterable[Lock], seconds: float) -> Iterator[None]:
     """All or none, so that no order of taking them can deadlock. Raises TimeoutError."""
     deadline = time.monotonic() + seconds
     while True:
         with ExitStack() as held:
-            if all(_take(lock, lock.path.replace("{folder}", folder), held) for lock in locks):
+            if all(_take(lock, held) for lock in locks):
                 yield
                 return
         if time.monotonic() > deadline:
@@ -26,7 +27,9 @@ def holding(locks: Iterable[Lock], folder: str, seconds: float) -> Iterator[None
         time.sleep(_PAUSE_SECONDS)
 
 
-def _take(lock: Lock, path: str, held: ExitStack) -> bool:
+def _take(lock: Lock, held: ExitStack) -> bool:
+    path = lock.path
+    os.makedirs(os.path.dirname(path), exist_ok=True)
     try:
         if lock.kind == "flock":
             held.callback(os.close, fd := os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
@@ -49,4 +52,4 @@ def _take(lock: Lock, path: str, held: ExitStack) -> bool:
 
 def _remove(path: str) -> None:
     with suppress(FileNotFoundError):
-        (os.rmdir if os.path.isdir(path) else os.unlink)(path)
+        (shutil.rmtree if os.path.isdir(path) else os.unlink)(path)

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from flar.adapters.credentials.locks import holding
 from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.adapters.parsing import formats
-from flar.domain import documents
+from flar.domain import documents, refresh
 from flar.domain.documents import Document
 from flar.domain.refresh import RefreshPlan
 from flar.domain.workspace import Host
@@ -25,7 +25,8 @@ _ROOM = 64 * 1024
 class HostLogin:
     def __init__(self, plan: RefreshPlan, host: Host) -> None:
         self._item, self._rules = plan.item, plan.rules
-        self.folder, self._path = os.path.dirname(plan.file), resolve_links(plan.file)[1]
+        self._path = resolve_links(plan.file)[1]
+        self._save_locks = refresh.filled(plan.rules.save_locks, plan, host.home)
         self._table = plan.table
         self._leased: int | None = None
         if self._item:
@@ -81,9 +82,7 @@ class HostLogin:
         with ExitStack() as locks:
             # The old token is spent by now, so the new one is saved even without the lock.
             with suppress(OSError):
-                locks.enter_context(
-                    holding(self._rules.save_locks, self.folder, _SAVE_LOCK_SECONDS)
-                )
+                locks.enter_context(holding(self._save_locks, _SAVE_LOCK_SECONDS))
             whole = self._read_all()
             login = self._within(whole)
             login.update(change(login))

@@ -64,8 +64,8 @@ def main() -> None:
 def perform(job: Job) -> Outcome:
     login, rules = HostLogin(job.plan, job.host), job.plan.rules
     try:
-        locks = refresh.locks_of(job.plan)
-        with holding(locks, login.folder, _LOCK_SECONDS), login.keeping_readers_waiting():
+        locks = refresh.filled(rules.locks, job.plan, job.host.home)
+        with holding(locks, _LOCK_SECONDS), login.keeping_readers_waiting():
             outcome = _under_lock(job, login)
         is_race_possible = rules.asks_unlocked and outcome.status in (400, 401)
         return (is_race_possible and _await_hosts_refresh(job.plan, login)) or outcome
@@ -126,7 +126,7 @@ async def _ask(job: Job, login: Document) -> tuple[str, int, Document]:
             if rules.issuer:
                 metadata = await _discover(dialler, login, rules)
                 url = metadata["token_endpoint"]
-                fields, headers = refresh.own_request(login, rules, metadata)
+                fields, headers = refresh.own_request(login, job.plan, metadata)
             kind, body = refresh.encoded(refresh.completed(fields, login, rules), rules)
             headers = [*headers, (b"Content-Type", kind), (b"Content-Length", b"%d" % len(body))]
             result = await _request(dialler, "POST", url, headers, body)
@@ -140,12 +140,19 @@ async def _ask(job: Job, login: Document) -> tuple[str, int, Document]:
 
 async def _discover(dialler: Dialler, login: Document, rules: RefreshRules) -> Document:
     issuers = (text for path in rules.issuer for text in documents.strings(login, path))
-    issuer = next(issuers, "")
+    issuer, named = next(issuers, ""), {}
+    is_resource = issuer in documents.strings(login, rules.sends.get("resource", ""))
+    for url in refresh.resource_urls(issuer) if is_resource else ():
+        _, status, metadata = await _request(dialler, "GET", url, [], b"")
+        servers = metadata.get("authorization_servers")
+        if status == 200 and servers and isinstance(servers, list):
+            issuer, named = str(servers[0]), metadata
+            break
     origin = "/".join(issuer.split("/")[:3])
     for url in dict.fromkeys((*refresh.metadata_urls(issuer), *refresh.metadata_urls(origin))):
         _, status, metadata = await _request(dialler, "GET", url, [], b"")
         if status == 200 and documents.strings(metadata, "token_endpoint"):
-            return metadata
+            return {**metadata, "resource": named.get("resource")}
     raise ConnectionError(0, "its authorisation server names no token endpoint")
 
 

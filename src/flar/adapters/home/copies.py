@@ -190,7 +190,8 @@ class PrivateCopy:
         if saved is None:
             return {}
         came_from_host = self.name in self._kept.from_host()
-        action = reconcile.for_leftover(self.on_host.raw is not None, came_from_host)
+        on_host = self.on_host.raw is not None
+        action = reconcile.for_leftover(on_host, came_from_host, self.rules.is_for_servers)
         return self._changes(action, saved)
 
     def _changes(self, action: reconcile.Action, inside: bytes | None) -> Changes:
@@ -289,7 +290,10 @@ class LoginFile(PrivateCopy):
         inside, changed_on_host = self._inside(sandbox_home), self.on_host.reload()
         if changed_on_host:
             self.masks.update()
-        self._came_from_host |= self.on_host.raw is not None
+        if self.on_host.raw is not None and not self._came_from_host:
+            # What a crash leaves of it must not be taken for a login that was made inside.
+            self._kept.record_from_host({*self._kept.from_host(), self.name})
+            self._came_from_host = True
         name = self._kept.to_read(self.name) if self.is_by_access else self._shared
         state = reconcile.LoginState(
             on_host=self.on_host.raw is not None,

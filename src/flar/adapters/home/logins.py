@@ -2,6 +2,7 @@
 
 import os
 from functools import partial
+from typing import TYPE_CHECKING
 
 from flar.adapters.credentials.keyring.reader import Items, KeyringReader
 from flar.adapters.home.copies import LoginFile
@@ -12,6 +13,9 @@ from flar.domain.agent import Login, Profile
 from flar.domain.environment import Variable
 from flar.domain.errors import KeyringError, KeyringLockedError, NoSuchItemError
 from flar.domain.plan import Secret, Step
+
+if TYPE_CHECKING:
+    from flar.adapters.home.server_logins import ServerLogins
 
 
 class Logins:
@@ -29,6 +33,7 @@ class Logins:
         self.source = ""
         """Where the login comes from, in words; empty if there is none."""
         self.problem: KeyringError | None = None
+        self.servers: ServerLogins | None = None
 
     def gather(self, other_agents_keys: set[str]) -> None:
         """`other_agents_keys` are names of variables."""
@@ -46,6 +51,10 @@ class Logins:
         # A locked keyring may well hold a login of the agent's own.
         if not self.source and (self.problem is None or isinstance(self.problem, NoSuchItemError)):
             self._add(profile.fallback_login)
+        if home.strings(profile.login.servers.urls):
+            from flar.adapters.home.server_logins import ServerLogins
+
+            self.servers = ServerLogins(profile.login.servers, home, self._keyring, self.steps)
 
     def _add(self, login: Login) -> None:
         why = f"{self._profile.name}'s login"
@@ -56,8 +65,9 @@ class Logins:
         files = self._home.copies(LoginFile, rules)
         self.variables += variables
         self.files += files
+        own = (file for file in files if not file.rules.is_for_servers)
         sources = [f"the variable {variable.name}" for variable in variables if variable.value]
-        sources += [f"the file {file.name}" for file in files if file.exists()]
+        sources += [f"the file {file.name}" for file in own if file.exists()]
         if any(map(self._home.is_set_inside, login.settings)):
             sources.append("its settings")
         self.source = sources[0] if sources else ""

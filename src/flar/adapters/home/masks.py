@@ -25,11 +25,13 @@ class Masks:
         environ: Mapping[str, str],
         copies: Sequence[PrivateCopy],
         secrets: Sequence[Secret],
+        servers: Sequence[Source],
     ) -> None:
         """`environ` lacks the keys that this agent is not to have."""
         self._profile, self._policy, self._key = profile, policy, key
         self._environ, self._copies, self._secrets = dict(environ), copies, secrets
         self._items = [self._item(number, secret) for number, secret in enumerate(secrets)]
+        self._servers = servers
         self.masking = self._mask()
         self._given = self.masking.credentials
         for copy in copies:
@@ -92,7 +94,11 @@ class Masks:
         return names
 
     def _mask(self) -> masking.Masking:
-        sources = [Source(ENVIRONMENT, self._environ, environment="*"), *self._items]
+        sources = [
+            Source(ENVIRONMENT, self._environ, environment="*"),
+            *self._items,
+            *self._servers,
+        ]
         for copy in (each for each in self._copies if each.on_host.raw is not None):
             file, table = copy.on_host, copy.rules.environment
             if self._is_variables(copy):

@@ -122,7 +122,16 @@ class HomePlanner:
         # A base URL that was typed is the user's. One in a config file may be the project's.
         environ |= {v.name: v.value for v in environment.requested(host.environ, typed)}
         copies, key = (*files.settings, *logins.files), self._ca.placeholder_key
-        masks = Masks(profile, policy, key, environ, copies, logins.secrets)
+        servers = logins.servers
+        masks = Masks(
+            profile,
+            policy,
+            key,
+            environ,
+            copies,
+            logins.secrets,
+            servers.sources if servers else (),
+        )
         _force(profile, files, policy)
         overrides: list[PrivateFile] = []
         if profile.own_sandbox.setting and not policy.userns:
@@ -148,7 +157,7 @@ class HomePlanner:
             mounts=(*self._own_folders(profile, path, kept), *view.mounts),
             variables=tuple(variables),
             files=(*filter(None, (copy.planned() for copy in home.copies)), *overrides),
-            secrets=masks.secrets(),
+            secrets=(*masks.secrets(), *(servers.secrets(masks.masking) if servers else ())),
             real_secrets=(*masks.real_secrets(), *shown.references.secrets),
             hosts=hosts,
             notices=(
@@ -229,6 +238,7 @@ def _notices(home: AgentHome, logins: Logins) -> list[str]:
     name, files, notices = home.profile.name, home.files, []
     if logins.problem and not logins.source:
         notices.append(f"{logins.problem}, so {name} will ask you to log in.")
+    notices += logins.servers.notices if logins.servers else []
     if unsent := home.masks.masking.unsent:
         notices.append(
             f"{name} has only a placeholder for {', '.join(unsent[:3])}, since flar knows no host "
