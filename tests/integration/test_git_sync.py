@@ -1,5 +1,7 @@
 """All of git works inside, and the host's repository keeps in step."""
 
+import sys
+
 import pytest
 from support.repositories import COMMIT, STATE, SUBMODULE, Shell, assert_sound, use_current_git
 from support.scene import snapshot, wait_for
@@ -340,6 +342,22 @@ def test_the_users_own_work_during_a_run_is_never_touched(scene):
     assert shell.end() == ""
     assert snapshot(scene.project / ".git") == before
     assert scene.git("-C", "moved", "log", "--format=%s") == "moved"
+
+
+def test_a_launch_that_finds_nothing_changed_runs_no_git_and_loads_no_sync_code(scene):
+    scene.repository()
+    traced = """import sys
+sys.addaudithook(lambda event, a: event in ("import", "subprocess.Popen") and print(a[0], file=sys.stderr))
+from flar.app.main import main; main()"""
+
+    def is_heavy():
+        seen = scene.run(sys.executable, "-c", traced, "exec", "true").stderr
+        return any(word in seen for word in ("bin/git", "git.sync", "git.scratch"))
+
+    assert is_heavy()
+    wait_for(lambda: not is_heavy())
+    scene.outside(f"{COMMIT} host")
+    assert scene.inside("git log -1 --format=%s").stdout == "host\n"
 
 
 def test_a_project_that_is_renamed_during_the_run(scene):

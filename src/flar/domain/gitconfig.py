@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import groupby
 
 Entry = tuple[str, str]
@@ -48,36 +49,37 @@ _HARMLESS_VALUES = {
 _URL_KEY = r"(remote|submodule)\..+\.(url|pushurl)|branch\..+\.(remote|pushremote)"
 # `helper::address` and unknown schemes name a program; a leading dash is an option.
 _PLAIN_URL = r"(?s)((https?|ssh|git|file)://(?!-).*|(?!-|.*://|[^/]*::).*)"
-_RUNS_A_PROGRAM = r"""(?x)
-    core\.(fsmonitor|sshcommand|pager|editor|askpass|gitproxy)|sequence\.editor|diff\.external
-    |filter\..+\.(clean|smudge|process)|diff\..+\.(command|textconv)|merge\..+\.driver
-    |hook\..+\.command|credential\.(.+\.)?helper|gpg\.(.+\.)?(program|defaultkeycommand)
-    |pager\..+|interactive\.difffilter|trailer\..+\.(cmd|command)|gc\.recentobjectshook
-    |core\.alternaterefscommand|(diff|merge)tool\..+\.(cmd|path)|submodule\..+\.update
-    |remote\..+\.(uploadpack|receivepack)|uploadpack\.packobjectshook|tar\..+\.command
-    |sendemail\.(.+\.)?(\w+cmd|smtpserver)|lfs\.(customtransfer\..+\.path|extension\..+)
-"""
-_INTERPRETER = r"(.*/)?((ba|da|z|k)?sh|python[\d.]*|node|perl|ruby|env|exec|source|\.)"
-
+# Each launch looks keys up in the next two tables. As patterns, they would cost it milliseconds.
+# `*` stands for a subsection, and a section alone for all of its keys.
+_RUNS_A_PROGRAM = frozenset(
+    """core.fsmonitor core.sshcommand core.pager core.editor core.askpass core.gitproxy
+    core.alternaterefscommand sequence.editor diff.external diff.*.command diff.*.textconv
+    filter.*.clean filter.*.smudge filter.*.process merge.*.driver hook.*.command pager
+    credential.helper credential.*.helper gpg.program gpg.*.program gpg.defaultkeycommand
+    gpg.*.defaultkeycommand interactive.difffilter trailer.*.cmd trailer.*.command
+    gc.recentobjectshook difftool.*.cmd difftool.*.path mergetool.*.cmd mergetool.*.path
+    submodule.*.update remote.*.uploadpack remote.*.receivepack uploadpack.packobjectshook
+    tar.*.command sendemail.smtpserver sendemail.*.smtpserver""".split()  # noqa: SIM905
+)
 # What a sandbox gets of the user's own git config: identity and habits, never credentials.
-_PERSONAL = r"""(?x)
-    (user|author|committer)\.(name|email)|init\.defaultbranch|pull\.(rebase|ff|twohead)
-    |push\.(default|recursesubmodules)|branch\.(sort|autosetuprebase)|tag\.sort
-    |core\.(autocrlf|safecrlf|eol|whitespace|commentchar|abbrev|checkstat)
-    |merge\.(ff|conflictstyle)|commit\.cleanup|checkout\.defaultremote|protocol\.version
-    |diff\.(algorithm|renames|colormoved|colormovedws|submodule|wserrorhighlight|.+\.xfuncname)
-    |(color|column|status|log|pretty|grep|i18n|apply|am|stash|rebase|help|versionsort)\.[^/]+
-    |format\.pretty|blame\.(date|coloring)|filter\.lfs\.(clean|smudge|process|required)
-"""
+_PERSONAL = frozenset(
+    """user.name user.email author.name author.email committer.name committer.email
+    init.defaultbranch pull.rebase pull.ff pull.twohead push.default push.recursesubmodules
+    branch.sort branch.autosetuprebase tag.sort core.autocrlf core.safecrlf core.eol
+    core.whitespace core.commentchar core.abbrev core.checkstat merge.ff merge.conflictstyle
+    commit.cleanup checkout.defaultremote protocol.version diff.algorithm diff.renames
+    diff.colormoved diff.colormovedws diff.submodule diff.wserrorhighlight diff.*.xfuncname
+    color column status log pretty grep i18n apply am stash rebase help versionsort
+    format.pretty blame.date blame.coloring filter.lfs.clean filter.lfs.smudge filter.lfs.process
+    filter.lfs.required""".split()  # noqa: SIM905
+)
+_HOOK_SETTINGS = frozenset(f"hook.*.{name}" for name in ("command", "event", "enabled", "parallel"))
+_INTERPRETER = r"(.*/)?((ba|da|z|k)?sh|python[\d.]*|node|perl|ruby|env|exec|source|\.)"
 # These would reach for a daemon or a key and find none, or change the repository's format.
 _NEEDS_THE_HOST = r"core\.fsmonitor|maintenance\..*|safe\..*|worktree\.userelativepaths"
 _NEEDS_THE_HOST += r"|.*(gpg|force|show)sign.*|.*hook.*"
 # A longer number could be a PIN or an account.
 _SHORT_SWITCH = r"(?i)true|false|yes|no|on|off|[0-9]{1,5}[kmg]?"
-_PLAIN_WORD = r'[^\0- "#;\\]+'
-_PLAIN_ENTRY = (
-    rf'\t([A-Za-z][A-Za-z0-9-]*) = (?:({_PLAIN_WORD}(?: {_PLAIN_WORD})*)|"([^\0\r"\\]*)")'
-)
 _BARE_URL = r"(https?://[\w.:-]+/?|[\w-]+:|(ssh://)?git@[\w.-]+[:/])"
 
 
@@ -102,11 +104,17 @@ def is_personal(key: str, value: str) -> bool:
     section, _, rest = key.partition(".")
     if section == "alias":
         return not re.search(r"^!|-c \S+=|\w@[\w.-]+[:/]|://|(^|[\s='\"])[~/]", value)
-    if re.fullmatch(r"url\.https?://[\w.:-]+/?\.(push)?insteadof", key):
+    if section == "url" and re.fullmatch(r"url\.https?://[\w.:-]+/?\.(push)?insteadof", key):
         return bool(re.fullmatch(_BARE_URL, value))
-    if "." not in rest and re.fullmatch(_SHORT_SWITCH, value):
+    if "." not in rest and value.isalnum() and re.fullmatch(_SHORT_SWITCH, value):
         return not re.fullmatch(_NEEDS_THE_HOST, key) and not re.search("pass|token|key", rest)
-    return bool(re.fullmatch(_PERSONAL, key))
+    return _is_listed(key, _PERSONAL) and not (section in _PERSONAL and "/" in rest)
+
+
+def _is_listed(key: str, table: frozenset[str]) -> bool:
+    section, _, rest = key.partition(".")
+    subsection, _, name = rest.rpartition(".")
+    return key in table or section in table or bool(subsection and f"{section}.*.{name}" in table)
 
 
 def is_include(key: str) -> bool:
@@ -114,20 +122,29 @@ def is_include(key: str) -> bool:
 
 
 def is_hook_setting(key: str) -> bool:
-    return bool(re.fullmatch(r"hook\..+\.(command|event|enabled|parallel)", key))
+    return _is_listed(key, _HOOK_SETTINGS)
 
 
 def runs_a_program(key: str) -> bool:
-    return bool(re.fullmatch(_RUNS_A_PROGRAM, key))
+    return (
+        _is_listed(key, _RUNS_A_PROGRAM)
+        or (key.startswith("sendemail.") and key.endswith("cmd"))
+        or (key.startswith("lfs.customtransfer.") and key.endswith(".path"))
+        or key.startswith("lfs.extension.")
+    )
 
 
+@lru_cache(256)
 def scripts_named(key: str, value: str) -> list[tuple[str, bool]]:
     """The words of a command that git runs by itself which may name a script.
 
     With each comes whether it surely does. If so, it matters even where the file is missing.
     """
+    # One word is a program on PATH, or a switch.
+    if not runs_a_program(key) or value.replace("-", "").isalnum():
+        return []
     found = []
-    for command in re.split(r"[;|&\n]+", path_in(value)) if runs_a_program(key) else ():
+    for command in re.split(r"[;|&\n]+", path_in(value)):
         previous = ""
         for quoted in re.findall(r"""(?:"[^"]*"|'[^']*'|\\.|[^\s"'])+""", command.lstrip("! ")):
             word = re.sub(r"""["']|\\(.)""", r"\1", quoted)
@@ -140,7 +157,7 @@ def scripts_named(key: str, value: str) -> list[tuple[str, bool]]:
                 found.append((word, (is_run and is_path) or word.startswith("./")))
             previous = word
     # Some settings hold one path, which may have spaces in it.
-    is_one_path = runs_a_program(key) and " " in value and value.startswith(("./", "/", "~/"))
+    is_one_path = " " in value and value.startswith(("./", "/", "~/"))
     return [*found, (value, False)] if is_one_path else found
 
 
@@ -160,21 +177,39 @@ def without_tokens(text: str) -> str:
 
 
 def parse_plain(config: bytes) -> list[Entry] | None:
-    """The entries of a config as git itself writes it. None for all else, which is left to git."""
+    """The entries of a config with one plain item to a line. None for all else, left to git."""
     entries, section = [], ""
     for line in config.decode(errors="surrogateescape").split("\n"):
-        if header := re.fullmatch(r'\[([A-Za-z0-9-]+)(?: "([^"\\\0\r]*)")?\]', line):
-            section = header[1].lower() + ("" if header[2] is None else f".{header[2]}")
-        elif section and (entry := re.fullmatch(_PLAIN_ENTRY, line)):
-            entries.append((f"{section}.{entry[1].lower()}", entry[2] or entry[3] or ""))
-        elif line:
-            return None
+        line = line.strip(" \t")
+        if line.startswith("[") and line.endswith("]"):
+            name, has_subsection, quoted = line[1:-1].partition(" ")
+            if not _is_name(name) or (has_subsection and not _is_quoted(quoted)):
+                return None
+            section = name.lower() + (f".{quoted[1:-1]}" if has_subsection else "")
+        elif line and not line.startswith(("#", ";")):
+            name, has_value, value = (part.strip(" \t") for part in line.partition("="))
+            if not (section and has_value and _is_name(name) and name[0].isalpha()):
+                return None
+            if _is_quoted(value):
+                value = value[1:-1]
+            elif not value.isprintable() or not set(value).isdisjoint('"#;\\'):
+                return None
+            entries.append((f"{section}.{name.lower()}", value))
     return entries
+
+
+def _is_name(text: str) -> bool:
+    return text.isascii() and text.replace("-", "").isalnum()
+
+
+def _is_quoted(text: str) -> bool:
+    is_enclosed = len(text) > 1 and text[0] == text[-1] == '"'
+    return is_enclosed and set(text[1:-1]).isdisjoint('\0\r"\\')
 
 
 def render(entries: Iterable[Entry]) -> bytes:
     def quoted(text: str) -> str:
-        return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", "\\n") + '"'
+        return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
     lines = []
     for group, members in groupby(entries, key=lambda entry: entry[0].rpartition(".")[0]):

@@ -141,6 +141,15 @@ class Conditions(NamedTuple):
         return within_any(folder, self.writable) and folder not in self.protected and not is_lifted
 
 
+def nearest(path: str, folders: Container[str]) -> str | None:
+    """The one of `folders` that is `path`, or is closest above it."""
+    while path not in folders:
+        if path == "/" or not folders:
+            return None
+        path = path.rpartition("/")[0] or "/"
+    return path
+
+
 def is_hook(name: str) -> bool:
     return bool(re.fullmatch(HOOK_NAME, name))
 

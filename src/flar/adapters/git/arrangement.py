@@ -8,10 +8,10 @@ from flar.adapters.git.alternates import ALTERNATES, DISTRUSTED, borrowed_by, re
 from flar.adapters.git.mirror import PRIVATE
 from flar.adapters.git.places import Place
 from flar.adapters.git.store import GitStore, key_of
-from flar.adapters.git.survey import Survey, nearest
+from flar.adapters.git.survey import Survey
 from flar.adapters.linux.birth import identity_of
 from flar.adapters.linux.safefs import ROOT, resolve_links
-from flar.domain.gitlayout import GITS_FOLDERS, HOST_LFS, GitLayout, Repository, is_hook
+from flar.domain.gitlayout import GITS_FOLDERS, HOST_LFS, GitLayout, Repository, is_hook, nearest
 from flar.domain.mounts import Kind, Mount, fresh, pin, same
 from flar.domain.paths import parents, within, within_any
 from flar.domain.run import Run

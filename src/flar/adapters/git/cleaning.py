@@ -12,13 +12,13 @@ from flar.adapters.git.checkouts import pointer_target
 from flar.adapters.git.client import MAX_CONFIG, Git
 from flar.adapters.git.configfile import edited
 from flar.adapters.git.gitdir import UNREADABLE, BusyError, GitDir
-from flar.adapters.git.indexfile import IndexEditor, IndexFile
+from flar.adapters.git.indexeditor import IndexEditor
+from flar.adapters.git.indexfile import IndexFile
 from flar.adapters.git.journal import Journal
 from flar.adapters.git.mirror import PRIVATE
 from flar.adapters.git.moving import copy_tree
-from flar.adapters.git.scratch import RejectedError, Scratch, lines
+from flar.adapters.git.scratch import RejectedError, Scratch, lines, scratch_for
 from flar.adapters.git.store import GitStore
-from flar.adapters.git.tracked import scratch_for
 from flar.adapters.grants.provenance import mark_urls
 from flar.adapters.linux.safefs import ROOT, by_descriptor, resolve_links
 from flar.domain import gitindex, gitstate

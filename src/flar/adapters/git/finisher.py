@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from flar.adapters.git.added import made_by
 from flar.adapters.git.client import Git, Gits
 from flar.adapters.git.locating import Locator
-from flar.adapters.git.mirror import PRIVATE, Mirror, mirrors_of
+from flar.adapters.git.mirror import PRIVATE, Mirror, is_untouched, mirrors_of
 from flar.adapters.git.store import GitStore, layout_of
 from flar.adapters.linux.safefs import ABSENT, ROOT, Tree, by_descriptor
 from flar.domain.errors import SandboxError
@@ -179,9 +179,13 @@ class _Ending:
         self._disarming.checkout(folder)
 
     def _deliver(self, name: str, repository: Repository | None) -> None:
+        folder = self._store.folder_for(name)
+        # What the host alone has changed can wait for the next launch.
+        if self._conditions.is_idle and is_untouched(folder, repository, self._conditions):
+            return
         if not (host := self._open(name, repository)):
             return
-        mirror = Mirror(name, host, self._store.folder_for(name), self._git, repository)
+        mirror = Mirror(name, host, folder, self._git, repository)
         is_final, deadline = self._conditions.is_final, time.monotonic() + _PATIENCE_SECONDS
         disarm, path = partial(self._disarm, mirror) if is_final else None, mirror.host.path
         with mirror:

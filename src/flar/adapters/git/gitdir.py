@@ -24,6 +24,8 @@ MAX_FILE = 1 << 30
 UNREADABLE = (RefusedFileError, PermissionError)
 _DRAFT = "flar-draft-"
 _AREA_FOLDERS = ("refs", "logs", "info", "reftable", "rebase-merge", "rebase-apply", "sequencer")
+_REF_FOLDERS = ("refs/", "logs/refs/")
+_TO_LIST = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC
 # File times come from a clock that moves in ticks, so a second write within one would not show.
 _TICK_NS, _COARSE_TICK_NS = 12_000_000, 2_000_000_000
 _NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.EXDEV)
@@ -49,6 +51,43 @@ def stamp_of(status: os.stat_result) -> int:
 def is_recent(status: os.stat_result) -> bool:
     tick = _TICK_NS if status.st_ctime_ns % 1_000_000 else _COARSE_TICK_NS
     return abs(time.time_ns() - status.st_ctime_ns) < tick
+
+
+def summary(tree: Tree, is_gitdir: bool) -> list[tuple[str, int]] | None:
+    """Changes whenever git changes anything. None if it might not.
+
+    git takes a lock beside each ref or log that it writes, so their folders stand for them.
+    """
+    found: list[tuple[str, int]] = []
+
+    def add(parent: int, name: str, folder: str) -> bool:
+        if len(found) > MAX_ENTRIES or folder.count("/") > MAX_DEPTH:
+            return False
+        has_refs = is_gitdir and folder.startswith(_REF_FOLDERS)
+        fd = os.open(name, _TO_LIST, dir_fd=parent)
+        try:
+            for entry in list(os.scandir(fd)):
+                is_folder = entry.is_dir(follow_symlinks=False)
+                if (has_refs and not is_folder) or entry.name.endswith(".sample"):
+                    continue
+                path, status = folder + entry.name, os.lstat(entry.name, dir_fd=fd)
+                if is_folder and not f"{path}/".startswith(_REF_FOLDERS):
+                    found.append((path, status.st_mode))
+                elif is_recent(status):
+                    return False
+                else:
+                    found.append((path, stamp_of(status)))
+                is_entered = is_folder and (has_refs or not is_gitdir or is_carried(path))
+                if is_entered and not add(fd, entry.name, f"{path}/"):
+                    return False
+        finally:
+            os.close(fd)
+        return True
+
+    try:
+        return sorted(found) if add(tree.fd, ".", "") else None
+    except (*ABSENT, PermissionError):
+        return None  # It is changing, or locked. A pass deals with both.
 
 
 class GitDir:
@@ -92,35 +131,6 @@ class GitDir:
                 self._scan(path)
                 touched.update(self.below(path))
         return touched
-
-    def summary(self) -> list[tuple[str, int]] | None:
-        """Changes whenever git changes anything. None if it might not.
-
-        git takes a lock beside each ref or log that it writes, so their folders stand for them.
-        """
-        found: list[tuple[str, int]] = []
-        folders = [""]
-        for folder in folders:
-            if len(found) > MAX_ENTRIES or folder.count("/") > MAX_DEPTH:
-                return None
-            with suppress(*ABSENT), self.tree.sub(folder) as tree:
-                with os.scandir(by_descriptor(tree.fd)) as listing:
-                    entries = list(listing)
-                has_refs = self._enters is is_carried and folder.startswith(("refs/", "logs/refs/"))
-                for entry in entries:
-                    is_folder = entry.is_dir(follow_symlinks=False)
-                    if (has_refs and not is_folder) or entry.name.endswith(".sample"):
-                        continue
-                    path, status = folder + entry.name, os.lstat(entry.name, dir_fd=tree.fd)
-                    if is_folder and self._enters(path):
-                        folders.append(f"{path}/")
-                    if is_folder and not f"{path}/".startswith(("refs/", "logs/refs/")):
-                        found.append((path, status.st_mode))
-                    elif is_recent(status):
-                        return None
-                    else:
-                        found.append((path, stamp_of(status)))
-        return sorted(found)
 
     def below(self, folder: str) -> list[str]:
         prefix = f"{folder}/"

@@ -14,6 +14,7 @@ class Journal:
     """Its user holds the project's git lock from `load` to `save`."""
 
     def __init__(self, path: str) -> None:
+        """Without a `path` it is only in memory."""
         self._path = path
         self._tables: dict[str, dict[str, Any]] = defaultdict(dict)
         self._unsaved: dict[str, dict[str, Any]] = defaultdict(dict)
@@ -60,7 +61,7 @@ class Journal:
         self._apply(self._unsaved)
 
     def save(self) -> None:
-        if not self._unsaved:
+        if not self._unsaved or not self._path:
             return
         if not self._compacted or self._offset > 2 * self._compacted + _MIN_COMPACTED:
             header, line = f"{os.urandom(8).hex()}\n".encode(), _line(self._tables)

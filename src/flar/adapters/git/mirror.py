@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
 from flar.adapters.git.client import Git
-from flar.adapters.git.gitdir import GitDir, is_carried
+from flar.adapters.git.gitdir import GitDir, is_carried, summary
 from flar.adapters.git.store import ORIGINAL, key_of
 from flar.adapters.linux.safefs import ROOT, RefusedFileError, Tree
 from flar.domain.gitlayout import Conditions, GitLayout, Repository
@@ -52,6 +52,8 @@ class Mirror:
         self.host = GitDir(host, key_of(folder), enters)
         self.private = GitDir(ROOT.sub(f"{folder}/{PRIVATE}", create=True), "", enters)
         self.private.restores_modes = True
+        self.is_lasting = True
+        """False for a gate's, which gets one pass. Nothing is noted for a second."""
         self.is_unreadable = False
         """Whether the private side could not be scanned."""
         self.is_pending = False
@@ -74,7 +76,7 @@ class Mirror:
         if self._journal is None:
             from flar.adapters.git.journal import Journal
 
-            self._journal = Journal(f"{self.folder}/journal")
+            self._journal = Journal(f"{self.folder}/journal" if self.is_lasting else "")
         return self._journal
 
     @property
@@ -85,18 +87,18 @@ class Mirror:
         self, conditions: Conditions, touched: Touched | None = None, disarm: Disarm | None = None
     ) -> bool:
         """One pass, under the project's git lock. False if nothing had changed."""
-        relevant = self._relevant(conditions)
+        relevant = _relevant(self.repository, conditions)
         touched = touched if relevant == self._conditions else None
         self._conditions = relevant
         self._before = self._digest() if conditions.is_idle and conditions.publishes else b""
-        if self._before and ROOT.read_or_none(f"{self.folder}/settled", 100) == self._before:
+        if self._before and _settled(self.folder) == self._before:
             return False
         touched = self._scan(touched)
         if touched is None and not conditions.is_idle and self._is_as_settled():
             return False
         ROOT.unlink(f"{self.folder}/settled")
         self.journal.load()
-        if not self.journal["seen.host"]:
+        if self.is_lasting and not self.journal["seen.host"]:
             ROOT.write(f"{self.folder}/{ORIGINAL}", os.fsencode(self.name))
         try:
             self._load_engine().sync(conditions, touched, disarm)
@@ -138,21 +140,11 @@ class Mirror:
             self.is_unreadable, inside = True, set()
         return touched and (self.host.rescan(touched[0]), inside)
 
-    def _relevant(self, conditions: Conditions) -> str:
-        paths = (conditions.writable, conditions.masks, conditions.withheld)
-        return repr((self.repository, *map(sorted, paths)))
-
     def _digest(self) -> bytes:
         """Of all that a pass would look at. Empty if it could change without showing."""
-        tree = self.private.tree
-        try:
-            summaries = (self.host.summary(), self.private.summary())
-            objects = [tree.entries(name) for name in ("objects", "objects/pack", "lfs/objects")]
-            alternates = tree.stat("objects/info/alternates")
-        except (RefusedFileError, PermissionError):
-            return b""
-        facts = (self._conditions, summaries, objects, alternates and alternates.st_ctime_ns)
-        return b"" if None in summaries else _hash(facts)
+        private = _private_digest(self.private.tree, self.repository, self._conditions)
+        host = summary(self.host.tree, bool(self.repository)) if private else None
+        return b"" if host is None else private + _hash(host)
 
     def _load_engine(self) -> Engine:
         if self._engine is None and self.repository:
@@ -164,6 +156,35 @@ class Mirror:
 
             self._engine = HookFolderSync(self)
         return self._engine
+
+
+def is_untouched(folder: str, repository: Repository | None, conditions: Conditions) -> bool:
+    """Whether the private side is as it was when nothing was left to deliver or to say."""
+    if not (settled := _settled(folder)):
+        return False
+    with ROOT.sub(f"{folder}/{PRIVATE}", create=True) as tree:
+        digest = _private_digest(tree, repository, _relevant(repository, conditions))
+    return bool(digest) and settled.startswith(digest)
+
+
+def _settled(folder: str) -> bytes | None:
+    return ROOT.read_or_none(f"{folder}/settled", 200)
+
+
+def _relevant(repository: Repository | None, conditions: Conditions) -> str:
+    paths = (conditions.writable, conditions.masks, conditions.withheld)
+    return repr((repository, *map(sorted, paths)))
+
+
+def _private_digest(tree: Tree, repository: Repository | None, conditions: str) -> bytes:
+    if (files := summary(tree, bool(repository))) is None:
+        return b""
+    try:
+        objects = [tree.entries(name) for name in ("objects", "objects/pack", "lfs/objects")]
+        alternates = tree.stat("objects/info/alternates")
+    except (RefusedFileError, PermissionError):
+        return b""
+    return _hash((conditions, files, objects, alternates and alternates.st_ctime_ns))
 
 
 def _hash(facts: object) -> bytes:

@@ -101,6 +101,7 @@ class GitPlanner:
             if not (host := locator.open(name, repository)):
                 raise SandboxError(f"{name} has just been moved or deleted. Run flar again.")
             with Mirror(name, host, store.folder_for(name, gate), git, repository) as mirror:
+                mirror.is_lasting = not gate
                 if mirror.sync(conditions) and conditions.is_idle and not gate:
                     mirror.settle()
 

@@ -8,13 +8,12 @@ import errno
 import os
 import re
 import subprocess
-import threading
 from collections.abc import Mapping
-from contextlib import ExitStack
 from functools import cached_property
 from itertools import count
 from typing import BinaryIO
 
+from flar.adapters.git.client import Git, communicate
 from flar.adapters.linux.safefs import ROOT
 
 _TIMEOUT_SECONDS = 1800.0
@@ -84,37 +83,35 @@ class Scratch:
     ) -> bytes:
         if not self._program:
             raise OSError(errno.ENOENT, "git is not installed")
-        with ExitStack() as stack:
-            git = stack.enter_context(
-                subprocess.Popen(
-                    [self._program, *arguments],
-                    stdin=subprocess.PIPE if isinstance(stdin, bytes) else stdin,
-                    stdout=stdout or subprocess.PIPE,
-                    stderr=subprocess.PIPE,
-                    cwd=cwd or self.gitdir,
-                    env={**_ENVIRONMENT, "GIT_DIR": self.gitdir, **(env or {})},
-                    # Ctrl-C is for the agent.
-                    start_new_session=True,
-                )
-            )
-            # With a timeout, `communicate` would poll for the exit, and oversleep it.
-            timer = threading.Timer(timeout, git.kill)
-            timer.start()
-            stack.callback(timer.join)
-            stack.callback(timer.cancel)
-            output, errors = git.communicate(stdin if isinstance(stdin, bytes) else None)
-            is_late = timer.finished.is_set()
+        git = subprocess.Popen(
+            [self._program, *arguments],
+            stdin=subprocess.PIPE if isinstance(stdin, bytes) else stdin,
+            stdout=stdout or subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd=cwd or self.gitdir,
+            env={**_ENVIRONMENT, "GIT_DIR": self.gitdir, **(env or {})},
+            # Ctrl-C is for the agent.
+            start_new_session=True,
+        )
+        output, errors = communicate(git, stdin if isinstance(stdin, bytes) else None, timeout)
         if git.returncode == 0:
             return output or b""
         reason = os.fsdecode(errors.strip().rpartition(b"\n")[2])
-        if is_late:
-            raise TimeoutError(errno.ETIMEDOUT, "git took too long")
         if re.search(_NO_ROOM, errors):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         # A crash is the input's doing; the other signals are not.
         if git.returncode in (-1, -2, -9, -15, -25) or re.search(_NOT_THE_INPUT, errors):
             raise OSError(errno.EIO, f"git failed: {reason or 'it was killed'}")
         raise RejectedError(reason)
+
+
+def scratch_for(git: Git, common: str, parent: str = "") -> Scratch:
+    """Without a `parent` it lies in memory, so that planning leaves nothing behind."""
+    settings = dict(git.entries_in(f"{common}/config"))
+    if not parent:
+        parent = os.path.realpath("/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp")
+    is_sha256 = settings.get("extensions.objectformat") == "sha256"
+    return Scratch(git.program, parent, f"{common}/objects", is_sha256)
 
 
 def lines(items: "list[str] | set[str]", end: str = "\n") -> bytes:

@@ -7,10 +7,9 @@ from flar.adapters.git.client import Git
 from flar.adapters.git.gitdir import FOLDER, UNREADABLE, GitDir
 from flar.adapters.git.journal import Journal
 from flar.adapters.git.mirror import PRIVATE
-from flar.adapters.git.scratch import RejectedError, lines
+from flar.adapters.git.scratch import RejectedError, lines, scratch_for
 from flar.adapters.git.store import key_of
 from flar.adapters.git.sync.refstore import PACKED, FileRefs
-from flar.adapters.git.tracked import scratch_for
 from flar.adapters.linux.safefs import ROOT
 from flar.domain import gitrefs
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from flar.adapters.git.added import near_the_top
 from flar.adapters.git.checkouts import Checkout, checkout_at, pointer_target
@@ -10,9 +10,9 @@ from flar.adapters.git.client import Git
 from flar.adapters.git.places import Place, leading_to, other_systems, places_of
 from flar.adapters.git.tracked import tracked
 from flar.adapters.linux.safefs import MAX_DEPTH, ROOT, resolve_links
-from flar.domain.gitlayout import GITS_FOLDERS, Repository
+from flar.domain.gitlayout import GITS_FOLDERS, Repository, nearest
 from flar.domain.manifest import FoundRepository
-from flar.domain.paths import parents, within_any
+from flar.domain.paths import within_any
 
 
 def modules_in(folder: str, depth: int = MAX_DEPTH) -> Iterator[str]:
@@ -30,11 +30,6 @@ def modules_of(gitdir: str) -> Iterator[str]:
     yield from modules_in(f"{gitdir}/modules")
     for name, _ in ROOT.entries(f"{gitdir}/worktrees"):
         yield from modules_in(f"{gitdir}/worktrees/{name}/modules")
-
-
-def nearest(path: str, folders: Container[str]) -> str | None:
-    """The one of `folders` that is `path`, or is closest above it."""
-    return next((each for each in (path, *parents(path)) if each in folders), None)
 
 
 class Survey:

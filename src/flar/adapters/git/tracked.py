@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from flar.adapters.git.checkouts import Checkout
 from flar.adapters.git.client import Git
-from flar.adapters.git.indexfile import IndexEditor, IndexFile
-from flar.adapters.git.scratch import RejectedError, Scratch
+from flar.adapters.git.indexfile import IndexFile
 from flar.adapters.linux.safefs import ROOT, RefusedFileError
 
 _GITLINK_MODE = b"\0\0\xe0\0"
@@ -21,15 +20,6 @@ class Tracked(NamedTuple):
     """Of those that were asked about: the files, and the folders with files in them."""
 
 
-def scratch_for(git: Git, common: str, parent: str = "") -> Scratch:
-    """Without a `parent` it lies in memory, so that planning leaves nothing behind."""
-    settings = dict(git.entries_in(f"{common}/config"))
-    if not parent:
-        parent = os.path.realpath("/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp")
-    is_sha256 = settings.get("extensions.objectformat") == "sha256"
-    return Scratch(git.program, parent, f"{common}/objects", is_sha256)
-
-
 def tracked(git: Git, checkout: Checkout, paths: Sequence[str] = ()) -> Tracked:
     """All paths are absolute. An index that git cannot read leads the host's git nowhere."""
     try:
@@ -39,6 +29,9 @@ def tracked(git: Git, checkout: Checkout, paths: Sequence[str] = ()) -> Tracked:
     names = [name for path in paths if index.may_hold_path(name := path[len(checkout.top) + 1 :])]
     if not git.program or not (names or index.may_hold(_GITLINK_MODE)):
         return Tracked([], [])
+    from flar.adapters.git.indexeditor import IndexEditor
+    from flar.adapters.git.scratch import RejectedError, scratch_for
+
     with closing(scratch_for(git, checkout.common)) as scratch:
         try:
             listing = IndexEditor(scratch, index).entries()

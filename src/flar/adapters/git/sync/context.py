@@ -36,8 +36,6 @@ class Context(ExitStack):
         self.mirror, self.repository, self.conditions = mirror, repository, conditions
         self.host, self.private, self.journal = mirror.host, mirror.private, mirror.journal
         self.changes, self.objects, self.disarm = changes, objects, disarm
-        self.keeps_logs = conditions.publishes
-        """A gate needs few, and each is a file to copy."""
         self._has_waited = False
 
     def host_config(self, name: str = "config") -> list[Entry]:

@@ -5,7 +5,8 @@ the changed entries to the host's own.
 """
 
 from flar.adapters.git.gitdir import UNREADABLE, BusyError, GitDir
-from flar.adapters.git.indexfile import IndexEditor, IndexFile
+from flar.adapters.git.indexeditor import IndexEditor
+from flar.adapters.git.indexfile import IndexFile
 from flar.adapters.git.scratch import RejectedError
 from flar.adapters.git.store import key_of
 from flar.adapters.git.sync.checks import may_link, types_of
@@ -263,7 +264,8 @@ class IndexSync:
             self._owed.add("")
             self._context.changes.postpone(self._name)
             return False
-        new.save(f"{self._bases}/private")
+        if self._context.mirror.is_lasting:
+            new.save(f"{self._bases}/private")
         self._owed &= self._unsent.keys()
         self._journal.set("made for", self._name, sorted(self._masks) or None)
         return True
@@ -277,6 +279,8 @@ class IndexSync:
         gitdir.swap(self._name, old.content, new.content, new.mtime_ns)
 
     def _save_bases(self, host: IndexFile, private: IndexFile | None) -> None:
+        if not self._context.mirror.is_lasting:
+            return
         for side, index in (("host", host), ("private", private)):
             folder = f"{self._bases}/{side}"
             if index and IndexFile.read(ROOT, folder).content != index.content:

@@ -79,7 +79,8 @@ class RefSync:
         refs, logged, size = [], [], 0
         while pending and size < MAX_LOG:
             refs.append(ref := pending.pop())
-            is_wanted = context.keeps_logs or ref in (STASH, "HEAD")
+            # A gate needs few, and each is a file to copy.
+            is_wanted = context.mirror.is_lasting or ref in (STASH, "HEAD")
             if is_wanted and (split_area(ref)[0] in areas or gitrefs.is_shared(ref)):
                 logged.append(ref)
                 log = self._private_store.logs([ref])[ref]

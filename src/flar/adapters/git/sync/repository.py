@@ -143,7 +143,6 @@ class RepositorySync:
         mirror.private.scan()
         inward = conditions._replace(publishes=False, is_idle=True, is_final=False)
         with self._context(inward, None, None) as context:
-            context.keeps_logs = conditions.publishes
             context.changes.host.add("config")
             self._carry(context)
             if was_built:
