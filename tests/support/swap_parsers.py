@@ -6,6 +6,7 @@ import h11
 
 from flar.adapters.network.http_headers import direct_target, forwarded
 from flar.domain import swapping
+from flar.domain.account import OwnAccount
 from flar.domain.credentials import Credential, destination
 from flar.domain.scrubbing import FrameScrubber, Scrubber
 from flar.domain.vault import Vault
@@ -31,7 +32,7 @@ def swapped_request(data):
         name, port, True, request.method.decode(), path.decode(), forwarded(request)
     )
     with suppress(swapping.SwapRefusedError):
-        swapping.own_account_only(vault, asked, ())
+        OwnAccount(vault, ()).checked(asked)
     with suppress(swapping.SwapRefusedError):
         for header, value in swapping.swapped(vault, asked).headers:
             if REAL.encode() in value:
