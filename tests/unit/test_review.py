@@ -76,6 +76,8 @@ def privileges(agent="claude", **policy):
     [
         ({}, {}, True),
         ({"ask": True}, {}, True),
+        ({"ask": True}, {"ask": True}, True),
+        ({}, {"ask": True}, False),
         ({"env": ("A=1",)}, {"env": ("A=2",), "network": "none", "hide": ("/p/x",)}, True),
         ({}, {"agent": "copilot"}, False),
         ({}, {"env": ("A",)}, False),

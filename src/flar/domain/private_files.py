@@ -33,7 +33,8 @@ def privileges_of(run: Run) -> Privileges:
                 restricts = key == "hide" or (key == "ro" and within(item, run.workspace.root))
                 name = item.partition("=")[0] if key == "env" else item
                 (withheld if restricts else granted).add(f"{key} {name}")
-        elif value is True and key != "ask":
+        elif value is True:
+            # `ask` too: allow rules from a run without it would answer its questions.
             granted.add(key)
     return Privileges(run.agent, frozenset(granted), frozenset(withheld))
 
