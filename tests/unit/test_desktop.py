@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -131,3 +134,37 @@ def test_a_login_page_gets_the_parameters_of_the_profile():
 )
 def test_any_other_address_is_refused(old, new):
     assert login_page(GOOD.replace(old, new), PAGES) is None
+
+
+# A process of its own, since what is registered for forks stays.
+FORK_DURING_A_READ = """
+import os, sys, threading
+from types import SimpleNamespace as Fake
+from flar.adapters.desktop.pasting import ImagePaster
+from flar.adapters.desktop.services import ImageService
+
+reading, forking = threading.Event(), threading.Event()
+
+def read(self, piece):
+    reading.set()
+    forking.wait()
+    reading.clear()
+
+ImagePaster.replace, user = read, Fake()
+ImageService(None, Fake(user=user)).open(Fake(run=Fake(kind="run")))
+os.register_at_fork(before=forking.set)
+# No thread runs now until the other one blocks.
+sys.setswitchinterval(1000)
+threading.Thread(target=user.replace, args=(None,)).start()
+reading.wait()
+if os.fork() == 0:
+    os.write(1, b"during" if reading.is_set() else b"after")
+    os._exit(0)
+os.wait()
+"""
+
+
+def test_no_helper_is_forked_while_the_clipboard_is_read():
+    """It would hold the reader's pipes open, and the terminal would hang."""
+    line = [sys.executable, "-c", FORK_DURING_A_READ]
+    assert subprocess.run(line, capture_output=True, check=True, timeout=60).stdout == b"after"
