@@ -81,6 +81,33 @@ def test_a_fifo_or_an_outward_link_as_project_config_is_refused(scene):
     assert_refused(scene, [], 2, "link out of the project")
 
 
+@pytest.mark.parametrize("link", [CONFIG, ".config/flar"])
+def test_a_config_behind_a_dangling_link_is_not_taken_for_none(scene, link):
+    scene.folder((scene.home / link).parent)
+    (scene.home / link).symlink_to(scene.home / "dotfiles/gone")
+    assert_refused(scene, [], 2, link, "leads nowhere")
+
+
+def test_a_broken_config_in_a_subfolder_does_not_hide_the_repositorys_run(scene):
+    below = scene.folder(scene.repository() / "below")
+    scene.write(CONFIG, {"repo": True})
+    scene.inside("echo broken > .flar.json", cwd=below)
+    assert "add --repo" in scene.flar("diff", cwd=below, status=None).stderr
+    assert "below/.flar.json" in scene.flar("diff", "--repo", cwd=below).stdout
+
+
+@pytest.mark.parametrize("command", ["ps", "status"])
+def test_a_newer_store_is_named_and_hides_no_other_project(scene, command):
+    for project in (scene.project, scene.other):
+        scene.inside("true", "-m", "claude", cwd=project)
+    (store,) = scene.state.glob("projects/alpha-*")
+    for each in (store, scene.state / "claude" / store.name):
+        (each / "format").write_text("99")
+    done = scene.flar(command, "--all", "--json", cwd=scene.other)
+    assert str(scene.other) in done.stdout
+    assert f"{store} was written by a newer flar" in done.stderr
+
+
 def test_broken_agent_settings_are_named(scene):
     assert_refused(scene, [], 2, str(scene.write(".claude/settings.json", "{,}")), "line 1")
 

@@ -10,7 +10,7 @@ from flar.app.flags import COMMANDS
 @pytest.fixture
 def container(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
-    return Container(may_write=False)
+    return Container(may_cache=False)
 
 
 @pytest.mark.parametrize("name", [*COMMANDS, "completion"])

@@ -6,7 +6,7 @@ from transitions import MachineError
 
 from flar.domain import run as runs
 from flar.domain.errors import UsageError
-from flar.domain.lifecycle import TRANSITIONS, Lifecycle, diagram
+from flar.domain.lifecycle import TRANSITIONS, Lifecycle
 from flar.domain.policy import DEFAULTS
 from flar.domain.run import Finding, Run, State
 from flar.domain.workspace import Workspace
@@ -39,6 +39,14 @@ def test_another_process_can_finish_a_run_from_any_state(state):
         if source in reached and trigger in ("recover", "review", "report"):
             reached.add(dest)
     assert "finished" in reached
+
+
+def diagram():
+    labels = {}
+    for trigger, source, dest in TRANSITIONS:
+        labels.setdefault((source, dest), []).append(trigger)
+    arrows = [f"{source} --> {dest}: {', '.join(each)}" for (source, dest), each in labels.items()]
+    return "\n    ".join(["stateDiagram-v2", "[*] --> planned", *arrows, "finished --> [*]"])
 
 
 def test_the_diagram_in_the_docs_is_the_tables():

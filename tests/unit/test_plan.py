@@ -64,7 +64,7 @@ def test_only_options_of_the_oldest_supported_bubblewrap_are_used():
         mounts=(same("ro", "/opt", ""), same("ro", "/etc/hosts", "")),
     )
     words = arguments.options(
-        plan(hidden, host=HOST._replace(uid=0), userns=True), set(), True, lambda _: 7
+        plan(hidden, host=HOST._replace(uid=0), userns=True), set(), lambda _: 7
     )
     assert {word for word in words if word.startswith("--")} <= set(IN_0_6_1.split())
 

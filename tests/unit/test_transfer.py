@@ -99,6 +99,7 @@ def test_the_printed_id(arguments, output, id):
     [
         ((), "/p", "flar -m a -- -r x"),
         (("--agent=a", "--ro", "m n"), "/p", "flar --agent=a --ro 'm n' -- -r x"),
+        (("--env", "A=secret"), "/p", "flar -m a --env A -- -r x"),
         (("--ro", "m"), "/", "flar -m a --ro m /p -- -r x"),
     ],
 )

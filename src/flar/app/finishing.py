@@ -46,6 +46,13 @@ class RunFinisher:
             life = Lifecycle(record.run.state, record.save_state)
             self._report(record, life, self._review(record, life), is_own=False)
 
+    def recover_or_say(self, workspace: Workspace) -> None:
+        """On a full or read-only disk, `ps`, `status` and `forget` are needed most."""
+        try:
+            self.recover(workspace)
+        except OSError as error:
+            self._terminal.say(f"cannot finish the earlier runs: {describe(error)}")
+
     def _review(self, record: Record, life: Lifecycle) -> list[str]:
         """What has failed. One finisher's failure does not keep the others from their work."""
         if not life.has_ended:

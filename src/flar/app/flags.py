@@ -62,68 +62,68 @@ EVERYWHERE = ("verbose", "help", "version")
 _LAUNCHING = tuple(FLAGS)[: tuple(FLAGS).index("verbose")]
 
 
-class Command(NamedTuple):
+class CommandSpec(NamedTuple):
     help: str
     flags: tuple[str, ...]
     usage: str
 
 
 COMMANDS = {
-    "run": Command(
+    "run": CommandSpec(
         "run the agent; `run` is optional",
         (*_LAUNCHING, "completion"),
         "[FLAGS] [PATH] [AGENT ARGS...]",
     ),
-    "exec": Command(
+    "exec": CommandSpec(
         "any command; with -m, what that agent sees", _LAUNCHING, "[FLAGS] [PATH] -- CMD..."
     ),
-    "gate": Command(
+    "gate": CommandSpec(
         "tests and builds, with no network",
         ("ro", "rw", "hide", "env", "devices", "userns", "repo", "dry_run"),
         "[FLAGS] [PATH] -- CMD...",
     ),
-    "seed": Command(
+    "seed": CommandSpec(
         "fork history; --moved-from OLD after a move",
         ("agent", "history", "repo", "dry_run", "refresh", "moved_from", "json"),
         "[--dry-run] [--refresh] [PATH]",
     ),
-    "status": Command(
+    "status": CommandSpec(
         "histories and caches", ("agent", "repo", "all", "json"), "[--all] [--json] [PATH]"
     ),
-    "forget": Command(
+    "forget": CommandSpec(
         "delete flar's stores for a project",
         ("agent", "repo", "yes", "layer"),
         "[-m AGENT] [--layer] [PATH]",
     ),
-    "trust": Command(
+    "trust": CommandSpec(
         "approve the project's .flar.json",
         ("agent", "repo", "yes", "revoke"),
         "[--yes] [--revoke] [PATH]",
     ),
-    "log": Command(
+    "log": CommandSpec(
         "where a run connected", ("repo", "run", "blocked", "json"), "[--run ID] [--blocked] [PATH]"
     ),
-    "ps": Command("live runs", ("repo", "all", "json"), "[--all] [--json] [PATH]"),
-    "diff": Command(
+    "ps": CommandSpec("live runs", ("repo", "all", "json"), "[--all] [--json] [PATH]"),
+    "diff": CommandSpec(
         "what a run changed", ("repo", "run", "stat", "json"), "[--stat] [--run ID] [PATH]"
     ),
-    "undo": Command(
+    "undo": CommandSpec(
         "take a run's changes back",
         ("repo", "run", "yes", "dry_run"),
         "[--run ID] [PATH] [-- FILE...]",
     ),
-    "shell": Command("enter a live run", ("repo", "run"), "[--run ID] [PATH] [-- CMD...]"),
-    "allow": Command(
+    "shell": CommandSpec("enter a live run", ("repo", "run"), "[--run ID] [PATH] [-- CMD...]"),
+    "allow": CommandSpec(
         "give a live run a port, host, grant or path",
         ("allow_ports", "allow_hosts", "publish", "grants", "ro", "rw", "repo", "run", "save"),
         "[--run ID] [--save] FLAGS...",
     ),
-    "export": Command(
+    "export": CommandSpec(
         "copy a session made inside to the host",
         ("agent", "repo", "yes"),
         "[-m AGENT] [PATH] [-- SESSION]",
     ),
-    "doctor": Command("check this machine and the six guarantees", ("json",), "[--json]"),
+    "doctor": CommandSpec("check this machine and the six guarantees", ("json",), "[--json]"),
 }
 _EXAMPLES = """\
 Examples:

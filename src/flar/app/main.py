@@ -45,7 +45,7 @@ def _run(arguments: list[str]) -> int:
             from flar.app.container import Container
 
         only_looks = "dry_run" in request.switches or request.command in _ONLY_LOOK
-        command = Container(may_write=not only_looks).command(request.command)
+        command = Container(may_cache=not only_looks).command(request.command)
         # pydantic would otherwise search every installed package for plugins.
         os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
         gc.freeze()

@@ -85,10 +85,13 @@ class PolicyResolver:
         workspace = self._workspaces.open(request.path, must_exist=False)
         repo = request.settings.repo
         if repo is None:
-            # With a broken config no run starts here, so only the folder itself can be meant.
-            with suppress(UsageError):
+            try:
                 diff = self.compare(workspace, None)
                 repo = trust.layer(diff, Settings(), False, self._agents(workspace)).policy.repo
+            except UsageError as error:
+                # A run may have broken it, so the commands that undo that must still work.
+                if self._workspaces.whole_repository(workspace).root != workspace.root:
+                    self._terminal.say(f"{error} For the whole repository's runs, add --repo.")
         return self._workspaces.whole_repository(workspace) if repo else workspace
 
     def compare(self, workspace: Workspace, agent: str | None) -> ProjectConfigDiff:

@@ -19,15 +19,6 @@ TRANSITIONS: tuple[tuple[str, State, State], ...] = (
 )
 
 
-def diagram() -> str:
-    """The table in Mermaid's notation, for the manual."""
-    labels: dict[tuple[State, State], list[str]] = {}
-    for trigger, source, dest in TRANSITIONS:
-        labels.setdefault((source, dest), []).append(trigger)
-    arrows = [f"{source} --> {dest}: {', '.join(each)}" for (source, dest), each in labels.items()]
-    return "\n    ".join(["stateDiagram-v2", "[*] --> planned", *arrows, "finished --> [*]"])
-
-
 def interruption(run: Run) -> Finding:
     """What the user is told of a run whose supervisor did not see it end."""
     when = "while it was running" if run.state == "running" else "before its command started"

@@ -4,7 +4,7 @@ import re
 import shlex
 
 from flar.domain.agent import Profile
-from flar.domain.run import Run
+from flar.domain.run import Run, for_the_record
 
 _AGENT_FLAGS = ("m", "agent")
 _ESCAPE_SEQUENCE = r"\x1b\[[0-?]*[ -/]*[@-~]"
@@ -24,8 +24,8 @@ def printed_id(profile: Profile, output: bytes) -> str:
 
 
 def command(profile: Profile, run: Run, id: str, cwd: str) -> str:
-    """For a shell in `cwd`, where the run was started."""
-    words = ["flar", *run.flags]
+    """For a shell in `cwd`, where the run was started. It is stored, so it has no --env value."""
+    words = ["flar", *for_the_record(run).flags]
     names = {word.lstrip("-").partition("=")[0] for word in run.flags if word.startswith("-")}
     if names.isdisjoint(_AGENT_FLAGS):
         words[1:1] = ["-m", profile.name]

@@ -41,7 +41,7 @@ class Run(NamedTuple):
     restrictions: dict[str, Settings] = {}
     """By folder, what its `.flar.json` restricted. With --repo there are two."""
     flags: tuple[str, ...] = ()
-    """flar's own flags as they were typed, less the values of `--env`."""
+    """flar's own flags as they were typed. The stored record lacks the values of `--env`."""
     started: float = 0
     ended: float | None = None
     state: State = "planned"

@@ -88,6 +88,20 @@ class Workspace(NamedTuple):
         return cls(root, root, root, root)
 
 
+def check_readable(path: str, real: str, host: Host) -> None:
+    """Refuse a path for --ro. `real` is where it leads."""
+    if within(host.home, real) or within(real, host.state_dir):
+        raise UsageError(f"--ro {path} would show other projects' history. Name a narrower folder.")
+
+
+def may_show(real: str, by_link: bool, host: Host) -> bool:
+    """Whether flar may mount a path that it has found by itself, such as a toolchain's."""
+    if within(real, host.state_dir):
+        return False
+    # A system folder may hold home; the plan covers it up. A link may not lead to such a place.
+    return not within(host.home, real) or not (by_link or real in ("/", host.home))
+
+
 def check_writable(path: str, home: str, private: Mapping[str, str], remedy: str) -> None:
     """Refuse a folder that must never be writable inside. `private` maps paths to their owners."""
     reason = None

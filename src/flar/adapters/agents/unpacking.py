@@ -61,13 +61,15 @@ def _unpack(program: str, profile: Profile, home: str, host: Host, workspace: Wo
     """By `--version`, with no network, no login and no project."""
     import subprocess
 
+    if not (bwrap := for_the_host("bwrap", host, workspace)):
+        return
     versions = os.path.dirname(home)
     for name, _ in ROOT.entries(versions):
         status = ROOT.stat(f"{versions}/{name}")
         if status and time.time() - status.st_mtime > _KEEP_SECONDS:
             ROOT.remove(f"{versions}/{name}")
     ROOT.make_folder(draft := f"{home}.{os.getpid()}")
-    line = [for_the_host("bwrap", host, workspace) or "bwrap", "--unshare-all", "--die-with-parent"]
+    line = [bwrap, "--unshare-all", "--die-with-parent"]
     line += ["--new-session", "--cap-drop", "ALL", "--ro-bind", "/", "/", "--dev", "/dev"]
     line += ["--proc", "/proc", "--tmpfs", workspace.root, "--bind", draft, draft, "--chdir", "/"]
     env = {**profile.environment, "HOME": draft, "TMPDIR": draft}

@@ -1,6 +1,7 @@
 """The config files: the user's, what the user has saved for a project, and the project's own."""
 
 import json
+import os
 import re
 from typing import Any
 
@@ -24,7 +25,7 @@ class JsonConfigs:
 
     def user(self, base: str) -> Settings:
         """For the project at `base`, where relative paths start."""
-        path = f"{self._host.config_dir}/config.json"
+        path = f"{self._host.base_folder('XDG_CONFIG_HOME')}/flar/config.json"
         common = self._read(path, resolve_links(path)[1]).checked(path, base, self._host.home)
         return common.overridden_by(self.saved(Workspace.at(base)))
 
@@ -70,7 +71,9 @@ class JsonConfigs:
         try:
             return self._validator.check(Settings, ROOT.read(real, MAX_CONFIG), _parse)
         except (FileNotFoundError, NotADirectoryError):
-            return Settings()
+            if not (dangling := _dangling(path)):
+                return Settings()
+            problem = f"the link {dangling} leads nowhere"
         except TooLargeError:
             problem = f"it is larger than {MAX_CONFIG // 1024} KiB"
         except OSError as error:
@@ -85,6 +88,12 @@ class JsonConfigs:
             if problem.startswith("unknown key"):
                 problem += f". The keys are: {', '.join(Settings._fields)}"
         raise UsageError(f"{path}: {problem}. Fix or remove the file.")
+
+
+def _dangling(path: str) -> str | None:
+    """A link on the way whose target is gone, as when a folder of dotfiles is not mounted."""
+    links = (link for link, _ in resolve_links(path)[0])
+    return next((link for link in links if not os.path.exists(link)), None)
 
 
 def _target_within(path: str, root: str) -> str:

@@ -12,7 +12,7 @@ from flar.adapters.host.search_path import search_path
 from flar.adapters.host.system import show_system
 from flar.adapters.host.toolchains import ToolchainFinder
 from flar.adapters.host.view import View
-from flar.adapters.linux.safefs import ROOT, resolve_links
+from flar.adapters.linux.safefs import ROOT
 from flar.adapters.state import writable as writable_folders
 from flar.domain.mounts import Layout, fresh, same
 from flar.domain.paths import from_home
@@ -65,7 +65,7 @@ class HostMounts:
         return [own._replace(steps=self._remember_writable(run)), *fragments]
 
     def _remember_writable(self, run: Run) -> tuple[Step, ...]:
-        folders = (run.workspace.root, *(resolve_links(path)[1] for path in run.policy.rw))
+        folders = writable_folders.writable_roots(run.workspace, run.policy)
         new = [each for each in folders if not writable_folders.is_remembered(self._host, each)]
         remember = partial(writable_folders.remember, self._host, new)
         return (Step("note which folders are writable inside", remember),) if new else ()
@@ -81,7 +81,7 @@ class HostMounts:
             environ.setdefault("GIT_SSL_CAINFO", from_home(bundle, self._host.home))
         names = [name for fragment in others for name in fragment.authority_variables]
         own = max((fragment.ca_certificate for fragment in others), default=b"")
-        writable = [workspace.root, *(resolve_links(path)[1] for path in policy.rw)]
+        writable = writable_folders.writable_roots(workspace, policy)
         return certificates(view, self._host, environ, names, own, writable)
 
 

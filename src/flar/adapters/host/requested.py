@@ -7,11 +7,12 @@ from collections.abc import Mapping
 import flar
 from flar.adapters.host.view import View
 from flar.adapters.linux.safefs import ROOT, resolve_links
+from flar.adapters.state.writable import writable_roots
 from flar.domain.errors import UsageError
 from flar.domain.mounts import Kind, Mount, same
 from flar.domain.paths import within, within_any
 from flar.domain.policy import Settings
-from flar.domain.workspace import Host, Workspace, check_writable
+from flar.domain.workspace import Host, Workspace, check_readable, check_writable
 
 
 def requested(
@@ -32,10 +33,8 @@ def requested(
                 continue
             if kind == "rw":
                 check_writable(real, host.home, private, "Drop it from --rw.")
-            elif within(host.home, real) or within(real, host.state_dir):
-                raise UsageError(
-                    f"--ro {path} would show other projects' history. Name a narrower folder."
-                )
+            else:
+                check_readable(path, real, host)
             view.lead_to(path, f"--{kind}")
             view.mounts.append(same(kind, real, f"--{kind}"))
     return restrictions
@@ -57,7 +56,7 @@ def _resolved(path: str, workspace: Workspace, policy: Settings) -> str:
 
 def own_code(workspace: Workspace, policy: Settings) -> list[Mount]:
     """If flar is installed in the project, the next launch would run what is written there."""
-    writable = [workspace.root, *(resolve_links(path)[1] for path in policy.rw)]
+    writable = writable_roots(workspace, policy)
     package = os.path.dirname(flar.__file__)
     places = {resolve_links(path)[1] for path in (sys.prefix, sys.base_prefix, package, *sys.path)}
     return [

@@ -8,7 +8,7 @@ from flar.adapters.linux.safefs import ABSENT, ROOT, NotRegularError, resolve_li
 from flar.domain.documents import matches
 from flar.domain.mounts import Mount, same
 from flar.domain.paths import within
-from flar.domain.workspace import Host, Workspace
+from flar.domain.workspace import Host, Workspace, may_show
 
 
 def expand(pattern: str, base: str, home: str) -> list[str]:
@@ -41,7 +41,8 @@ class View:
         if self._workspace.chooses(links, real):
             return None
         if not within(real, self._workspace.root):
-            if within(real, self._host.state_dir) or self._reveals(real, system=not links):
+            is_private = real in self.private and os.path.isdir(real)
+            if is_private or not may_show(real, bool(links), self._host):
                 return None
             self.mounts.append(same("ro", real, why))
         self._add(links, why)
@@ -62,12 +63,6 @@ class View:
         links, real = resolve_links(path)
         self._add(links, why)
         return real
-
-    def _reveals(self, real: str, system: bool) -> bool:
-        # A system folder may hold home; the plan covers it up. A link may not lead to such a place.
-        if within(self._host.home, real):
-            return not system or real in ("/", self._host.home)
-        return os.path.isdir(real) and real in self.private
 
     def _add(self, links: list[tuple[str, str]], why: str) -> None:
         self.mounts += [Mount("link", link, text, why) for link, text in links]

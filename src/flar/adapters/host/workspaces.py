@@ -25,6 +25,9 @@ class HostWorkspaces:
     def exists(self, path: str) -> bool:
         return os.path.exists(path)
 
+    def real_folder(self, path: str) -> str | None:
+        return os.path.realpath(path) if os.path.isdir(path) else None
+
     def whole_repository(self, workspace: Workspace) -> Workspace:
         checkout = enclosing_checkout(workspace.root)
         if checkout is None:

@@ -553,4 +553,7 @@ def _sibling(path: str, marker: str) -> str:
 
 
 ROOT = Tree.at("/", force_access=True)
-"""For absolute real paths: a link anywhere on the way is an error."""
+"""For absolute real paths: a link anywhere on the way is an error.
+
+A folder of the user's that is locked with chmod is unlocked for each call, also during planning.
+"""

@@ -1,12 +1,12 @@
 """Starts one more command in a live sandbox, confined as bubblewrap confines the first."""
 
 import ctypes
+import errno
 import fcntl
 import os
 import signal
 import struct
 from collections.abc import Mapping
-from contextlib import suppress
 from itertools import count
 from typing import NoReturn
 
@@ -113,9 +113,12 @@ def _keep_only(fds: dict[int, int]) -> None:
 
 
 def _drop_privileges(program: bytes) -> None:
-    with suppress(OSError):  # EINVAL, past the kernel's last capability.
+    try:
         for capability in count():
             libc.call("prctl", PR_CAPBSET_DROP, capability, 0, 0, 0)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # That comes past the kernel's last capability.
+            raise
     libc.call("capset", struct.pack("Ii", CAPABILITY_VERSION_3, 0), bytes(24))
     libc.call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     # Until the exec, this process has the host's environment. The sandbox must not look into it.

@@ -1,13 +1,12 @@
 """Notices that a project has probably been moved, and holds runs back during an unfinished move."""
 
 import os
-from contextlib import suppress
 from functools import partial
 
 from flar.adapters.linux.birth import identity_of
 from flar.adapters.linux.safefs import ROOT
-from flar.adapters.state.store import PROJECTS, FolderStore, FolderStores
-from flar.domain.errors import FlarError, SandboxError
+from flar.adapters.state.store import PROJECTS, FolderStores
+from flar.domain.errors import FlarError
 from flar.domain.plan import PlanFragment, Step
 from flar.domain.run import Run
 from flar.domain.workspace import Host, Workspace
@@ -51,10 +50,9 @@ class MoveHints:
         if not os.path.isdir(workspace.root):
             return []
         identity, name = identity_of(workspace.root), os.path.basename(workspace.root)
-        gone: list[FolderStore] = []
-        # Another project's store may be damaged, or newer. That must not stop this one.
-        with suppress(SandboxError):
-            gone.extend(store for store in self._stores.all(PROJECTS) if is_gone(store.project))
+        # Another project's store may be damaged, or newer. That is no concern of this one's.
+        others = self._stores.all(lambda _: None, PROJECTS)
+        gone = [store for store in others if is_gone(store.project)]
         likely = [store for store in gone if store.read(_IDENTITY) == identity.encode()]
         likely = likely or [store for store in gone if os.path.basename(store.project) == name]
         return [
@@ -65,7 +63,7 @@ class MoveHints:
 
 
 def is_gone(root: str) -> bool:
-    """Also if a link has taken its place."""
+    """Whether a project is no longer at its path. Also if a link has taken its place."""
     return not os.path.isdir(root) or os.path.realpath(root) != root
 
 

@@ -19,6 +19,8 @@ CONNECT_SECONDS = 30
 _HEAD_START_SECONDS = 0.25
 _STREAM = int(socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
 RTM_NEWROUTE, RTM_GETROUTE, RTA_DST, RTN_UNICAST = 24, 26, 1, 1
+# There is none, it is `unreachable`, `prohibit` or `blackhole`, or the kernel has no IPv6.
+_NO_ROUTE = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EACCES, errno.EINVAL, errno.EOPNOTSUPP)
 
 
 class Endpoint(NamedTuple):
@@ -101,8 +103,12 @@ def is_own(address: Address) -> bool:
     _routing().send(
         netlink.message(RTM_GETROUTE, 0, route + netlink.attribute(RTA_DST, address.packed))
     )
-    kind, route_type = struct.unpack_from("=4xH17xB", _routing().recv(4096))
-    return bool(kind == RTM_NEWROUTE and route_type != RTN_UNICAST)
+    kind, error, route_type = struct.unpack_from("=4xH10xi3xB", _routing().recv(4096))
+    if kind == RTM_NEWROUTE:
+        return bool(route_type != RTN_UNICAST)
+    if -error in _NO_ROUTE:
+        return False
+    raise OSError(-error, os.strerror(-error))
 
 
 def _family(address: Address) -> int:

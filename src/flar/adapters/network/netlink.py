@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 
 ROUTE, SOCK_DIAG, NETFILTER = 0, 4, 12
-REQUEST, ACK, DUMP, CREATE, APPEND = 1, 4, 0x300, 0x400, 0x800
+REQUEST, DUMP, CREATE, APPEND = 1, 0x300, 0x400, 0x800
 _ERROR, _DONE = 2, 3
 _NESTED = 0x8000
 _HEADER, _ATTRIBUTE = struct.Struct("=IHH8x"), struct.Struct("=HH")

@@ -173,7 +173,7 @@ class PortsService:
         if not self._is_following:
             self._is_following = True
             self._loop.tasks.start_soon(self._keep_following)
-        return self._follow()
+        return self._sync_automatic()
 
     async def _keep_following(self) -> None:
         import trio
@@ -181,9 +181,9 @@ class PortsService:
         while True:
             await trio.sleep(_POLL_SECONDS)
             with suppress(OSError):  # flar is out of descriptors, until the next time.
-                self._tell(self._follow())
+                self._tell(self._sync_automatic())
 
-    def _follow(self) -> list[Publication]:
+    def _sync_automatic(self) -> list[Publication]:
         """Returns those that are new and did not get their own port."""
         wanted = self._servers()
         wanted -= {each.inner for each in self._named}

@@ -8,9 +8,11 @@ import subprocess
 from flar.adapters.network.redirect import redirect, what_is_missing
 from flar.adapters.sandbox.namespaces import Namespace
 
+_UNKNOWN = "could not test whether programs that use no proxy have a network. A run says if not."
+
 
 def kernel_lacks(bwrap: str) -> str:
-    """A sentence with cause and remedy. Empty if nothing is missing, or no sandbox starts."""
+    """A sentence with cause and remedy. Empty if nothing is missing."""
     reader, writer = os.pipe()
     line = [bwrap, "--unshare-user", "--unshare-net", "--die-with-parent", "--ro-bind", "/", "/"]
     line += ["--info-fd", str(writer), "/bin/sh", "-c", "echo; read -r line"]
@@ -22,8 +24,9 @@ def kernel_lacks(bwrap: str) -> str:
     ):
         theirs.close()
         if not (process.stdout and process.stdout.readline()):
-            return ""
-        return (Namespace(json.load(info)["child-pid"], "net").output(_attempt) or b"").decode()
+            return _UNKNOWN
+        answer = Namespace(json.load(info)["child-pid"], "net").output(_attempt)
+        return _UNKNOWN if answer is None else answer.decode()
 
 
 def _attempt() -> bytes:

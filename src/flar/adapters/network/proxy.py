@@ -11,7 +11,7 @@ from flar.adapters.network.http_headers import target_of
 from flar.adapters.network.interception import Interceptor
 from flar.adapters.network.relay import Relay
 
-_CONNECTED = b"HTTP/1.1 200 OK\r\n\r\n"
+CONNECTED = b"HTTP/1.1 200 OK\r\n\r\n"
 
 
 class Proxy(HttpForwarder):
@@ -46,11 +46,11 @@ class Proxy(HttpForwarder):
         client = self._client
         self._drop_server()
         if self._interceptor.serves(name, port):
-            await client.send_raw(_CONNECTED)
+            await client.send_raw(CONNECTED)
             await self._interceptor.serve(client.socket, name, port, client.http.trailing_data[0])
             return
         with answering_for(name, port):
             outbound = await self._dialler.dial(name, port, is_tunnel=True)
         with outbound.socket:
-            await client.send_raw(_CONNECTED)
+            await client.send_raw(CONNECTED)
             await self._hand_over(outbound, outbound.early)

@@ -17,7 +17,7 @@ from flar.adapters.network.connecting import Attempt, begin
 from flar.adapters.network.dialling import Dialler, Outbound, RefusedError, Route
 from flar.adapters.network.http_headers import authority, target_of
 from flar.adapters.network.interception import Interceptor
-from flar.adapters.network.proxy import Proxy
+from flar.adapters.network.proxy import CONNECTED, Proxy
 from flar.adapters.network.sockets import reset, send_all
 from flar.adapters.sandbox.loop import Handler, Loop
 from flar.domain.egress import normal_name
@@ -25,7 +25,6 @@ from flar.domain.names import AddressBook, meant
 
 _HTTP_PORT = 80
 _MAX_QUICK_HEAD = 1024
-_ESTABLISHED = b"HTTP/1.1 200 OK\r\n\r\n"
 _KEEP_SECONDS, _MAX_KEPT = 0.1, 1000
 
 Accept = Callable[[int], None]
@@ -64,7 +63,7 @@ class Tunnels:
         with suppress(OSError):  # The client has left, which the relay finds out too.
             client.recv(len(head))
             if not attempt.status:
-                client.send(_ESTABLISHED)
+                client.send(CONNECTED)
         self._join(client.detach(), route, attempt, self._finish_for_proxy)
 
     def accept_redirected(self, fd: int) -> None:
@@ -125,7 +124,7 @@ class Tunnels:
             head = f"HTTP/1.1 502 {text}\r\nContent-Length: {len(text) + 1}\r\nConnection: close"
             await send_all(client, f"{head}\r\n\r\n{text}\n".encode())
         else:
-            await self._relay(client, outbound._replace(early=_ESTABLISHED))
+            await self._relay(client, outbound._replace(early=CONNECTED))
 
     async def _finish_redirected(self, route: Route, attempt: Attempt, client: SocketType) -> None:
         with _reset_on_failure(client):

@@ -9,16 +9,13 @@ _SIMPLE = {"tmpfs": "--tmpfs", "empty": "--tmpfs", "proc": "--proc", "dev": "--d
 _WITH_SOURCE = {"ro": "--ro-bind", "rw": "--bind", "link": "--symlink", "device": "--dev-bind"}
 
 
-def options(
-    plan: Plan, made: set[str], new_session: bool, hand_over: Callable[[str], int | None]
-) -> list[str]:
+def options(plan: Plan, made: set[str], hand_over: Callable[[str], int | None]) -> list[str]:
     """`made` holds the links that flar has already put into a store. `hand_over` gives bubblewrap
     a descriptor of a small regular file, and None for anything else.
     """
     words = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts"]
-    words += ["--unshare-cgroup-try", "--cap-drop", "ALL", "--die-with-parent"]
+    words += ["--unshare-cgroup-try", "--cap-drop", "ALL", "--die-with-parent", "--new-session"]
     words += [] if plan.network == "host" else ["--unshare-net"]
-    words += ["--new-session"] if new_session else []
     words += ["--uid", "65534", "--gid", "65534"] if plan.as_nobody else []
     layout = Layout(plan.mounts)
     for mount in plan.mounts:

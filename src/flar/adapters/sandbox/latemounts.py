@@ -5,24 +5,20 @@ that is a mount point anywhere in the namespace, but no path inside crosses this
 move in and out of a pinned folder, which `git mv` needs.
 """
 
-import ctypes
+import errno
 import fcntl
 import os
-import struct
 from collections.abc import Sequence
 
-from flar.adapters.linux import libc
+from flar.adapters.linux import libc, mounting
 from flar.adapters.linux.safefs import Tree
+from flar.adapters.sandbox.namespaces import MS_BIND, MS_REMOUNT, NS_GET_USERNS
 from flar.domain.errors import SandboxError
 from flar.domain.mounts import Layout, Mount
 from flar.domain.paths import within
 
-_NS_GET_USERNS, _CLONE_NEWNS = 0xB701, 0x20000
-_SYS_OPEN_TREE, _SYS_MOVE_MOUNT, _SYS_MOUNT_SETATTR = 428, 429, 442
-_AT_EMPTY_PATH, _AT_RECURSIVE, _OPEN_TREE_CLONE = 0x1000, 0x8000, 1
-_BOTH_BY_DESCRIPTOR = 0x4 | 0x40
-_READ_ONLY, _NO_SUID_OR_DEVICES = 1, 2 | 4
-_MS_REMOUNT_BIND = 32 | 4096
+_CLONE_NEWNS = 0x20000
+_NO_SUID_OR_DEVICES = mounting.NO_SETUID | mounting.NO_DEVICES
 _WORK = "/dev/.flar"
 _BATCH = 200
 
@@ -51,7 +47,7 @@ class _Mounter:
         self._descriptors = os.open("/proc/self/fd", os.O_PATH)
         self._inside = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
         # bubblewrap may nest a second user namespace; the rights are in the one that owns this.
-        libc.call("setns", fcntl.ioctl(self._inside, _NS_GET_USERNS), 0)
+        libc.call("setns", fcntl.ioctl(self._inside, NS_GET_USERNS), 0)
         # Sources can be taken only from a namespace that this process has rights over.
         libc.call("unshare", _CLONE_NEWNS)
         self._outside = os.open("/proc/self/ns/mnt", os.O_RDONLY)
@@ -68,7 +64,7 @@ class _Mounter:
         others = [mount for mount in mounts if mount.kind != "pin"]
         for start in range(0, len(others), _BATCH):
             self._mount(others[start : start + _BATCH])
-        self._tmpfs(_WORK, _READ_ONLY)
+        self._tmpfs(_WORK, mounting.READ_ONLY)
         for path, status in pinned.items():
             if not ((now := self._root.stat(path)) and os.path.samestat(now, status)):
                 raise FileNotFoundError(0, "it was moved", path)
@@ -99,13 +95,13 @@ class _Mounter:
                 self._tmpfs(mount.dest, 0)
                 continue
             source = sources.get(mount) or _clone(self._root, f"{_WORK}/{mount.kind}")
-            flags = _NO_SUID_OR_DEVICES | (0 if mount.kind == "rw" else _READ_ONLY)
+            flags = _NO_SUID_OR_DEVICES | (0 if mount.kind == "rw" else mounting.READ_ONLY)
             self._attach(source, mount.dest, flags)
 
     def _attach(self, source: int, dest: str, flags: int) -> None:
         handle = self._root.handle(dest)
         try:
-            libc.call("syscall", _SYS_MOVE_MOUNT, source, b"", handle, b"", _BOTH_BY_DESCRIPTOR)
+            mounting.attach(source, handle)
             if flags:
                 self._restrict(source, flags)
         except OSError as error:
@@ -116,29 +112,27 @@ class _Mounter:
             os.close(source)
 
     def _restrict(self, mount: int, flags: int) -> None:
-        attributes = struct.pack("QQQQ", flags, 0, 0, 0)
-        size = ctypes.c_size_t(len(attributes))
         try:
-            where = (mount, b"", _AT_EMPTY_PATH | _AT_RECURSIVE)
-            libc.call("syscall", _SYS_MOUNT_SETATTR, *where, attributes, size)
-        except OSError:
+            mounting.restrict(mount, flags)
+        except OSError as error:
+            if error.errno != errno.ENOSYS:
+                raise
             # Linux before 5.12. The flags that the host's mount has must be repeated.
             inherited = os.fstatvfs(mount).f_flag & (os.ST_RDONLY | os.ST_NOEXEC)
             os.fchdir(self._descriptors)
             libc.call(
-                "mount", None, b"%d" % mount, None, _MS_REMOUNT_BIND | flags | inherited, None
+                "mount", None, b"%d" % mount, None, MS_REMOUNT | MS_BIND | flags | inherited, None
             )
 
     def _tmpfs(self, dest: str, flags: int) -> None:
         with self._root.sub(dest) as folder:
             os.fchdir(folder.fd)
-        libc.call("mount", b"tmpfs", b".", b"tmpfs", flags | _NO_SUID_OR_DEVICES, b"mode=0755")
+        mounting.mount_new(b"tmpfs", b".", b"mode=0755", flags)
 
 
 def _clone(tree: Tree, path: str) -> int:
     handle = tree.handle(path)
     try:
-        flags = _OPEN_TREE_CLONE | _AT_EMPTY_PATH | _AT_RECURSIVE | os.O_CLOEXEC
-        return libc.call("syscall", _SYS_OPEN_TREE, handle, b"", flags)
+        return mounting.clone(handle)
     finally:
         os.close(handle)

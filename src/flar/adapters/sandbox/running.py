@@ -67,14 +67,16 @@ class RunningSandbox:
         self._bwrap = BubblewrapProcess(bwrap, early, links_made, command, passed)
         children.adopt("bubblewrap", self._bwrap.pid)
         children.private.append(self._channel.socket.fileno())
-        # bubblewrap is at work on another core, so this fork costs no time.
-        self._helper = NamespaceHelper(children, plan, host.uid == 0)
+        self._is_root, self._needed = host.uid == 0, [self._bwrap.pid]
 
     def __enter__(self) -> Self:
         return self
 
     def set_up(self, take_over: Callable[[], None]) -> None:
         self._work = self._load_work()
+        # As late as can be: after a fork, the first write to each page of memory copies it.
+        self._helper = NamespaceHelper(self._children, self._plan, self._is_root)
+        self._needed.append(self._helper.pid)
         pid = self._channel.receive()
         if pid is None:
             self._children.wait(self._bwrap.pid)
@@ -125,14 +127,14 @@ class RunningSandbox:
     def __exit__(self, *_: object) -> None:
         children = self._children
         died = children.ended()
-        for pid in (self._bwrap.pid, self._helper.pid):
+        for pid in self._needed:
             children.kill(pid)
         self._end()
         for pid in self._watchers:
             children.wait(pid)
         self._close()
         children.kill(self._recovery)
-        for pid in (self._bwrap.pid, self._helper.pid, self._recovery):
+        for pid in (*self._needed, self._recovery):
             if pid in children:
                 children.wait(pid, was_killed=pid not in died)
 

@@ -51,7 +51,7 @@ class BubblewrapProcess:
             return number
 
         # Options go by descriptor, so that no variable's value shows in a command line.
-        words = arguments.options(plan, links_made, True, hand_over)
+        words = arguments.options(plan, links_made, hand_over)
         words += ["--as-pid-1", "--seccomp", str(_FILTER)]
         fds[_OPTIONS] = libc.memfd(b"".join(os.fsencode(word) + b"\0" for word in words))
         self.pid = _spawn([bwrap, "--args", str(_OPTIONS), "--", *command], fds)

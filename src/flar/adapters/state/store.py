@@ -3,10 +3,10 @@
 import fcntl
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from flar.adapters.linux.safefs import ROOT, RefusedFileError
+from flar.adapters.linux.safefs import ABSENT, ROOT, RefusedFileError
 from flar.adapters.parsing.validation import load_record, plain
 from flar.domain.agent import Profile
 from flar.domain.errors import FlarError, LiveRunError, SandboxError
@@ -52,7 +52,7 @@ class FolderStore:
         return self.format() is not None
 
     def state(self) -> State:
-        return "seeded" if self.exists() and os.path.isdir(self.fork) else "unseeded"
+        return "seeded" if self.exists() and ROOT.kind(self.fork) == "dir" else "unseeded"
 
     def covers(self, wanted: set[str]) -> bool:
         return wanted <= self.names(f"fork/{COVERS}")
@@ -62,7 +62,7 @@ class FolderStore:
             return None
         try:
             return load_record(SeedRecord, ROOT.read(f"{self.fork}/{RECORD}", _MAX_RECORD))
-        except (OSError, ValueError) as error:
+        except (*ABSENT, RefusedFileError, ValueError) as error:
             raise FlarError(
                 f"{self.fork}/{RECORD} is damaged ({error}). Copy what you need from "
                 f"{self.home}, then run `flar forget -m {self.owner}`."
@@ -189,7 +189,10 @@ class FolderStores:
         """Of the project's own store, which need not exist."""
         return f"{self._state_dir}/{PROJECTS}/{workspace.key}"
 
-    def all(self, owner: str = "*") -> Iterator[FolderStore]:
+    def all(
+        self, on_error: Callable[[str], object] | None = None, owner: str = "*"
+    ) -> Iterator[FolderStore]:
+        """A store that is damaged or newer raises or, with `on_error`, is named and passed over."""
         for marker in ROOT.glob(f"{owner}/*/project", self._state_dir):
             path = os.path.dirname(marker)
             try:
@@ -198,8 +201,15 @@ class FolderStores:
                 continue
             store = FolderStore(self._state_dir, path.split("/")[-2], project)
             # Go flar's stores lie here too, and a sandbox could have written anything into them.
-            if store.path == path and store.exists():
+            try:
+                is_ours = store.path == path and store.exists()
+            except SandboxError as error:
+                if on_error is None:
+                    raise
+                on_error(str(error))
+                continue
+            if is_ours:
                 yield store
 
-    def projects(self) -> list[Workspace]:
-        return [Workspace.at(store.project) for store in self.all(PROJECTS)]
+    def projects(self, on_error: Callable[[str], object] | None = None) -> list[Workspace]:
+        return [Workspace.at(store.project) for store in self.all(on_error, PROJECTS)]

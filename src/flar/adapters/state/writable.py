@@ -7,10 +7,16 @@ import hashlib
 import os
 from collections.abc import Iterable
 
-from flar.adapters.linux.safefs import ROOT
+from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.adapters.state.store import PROJECTS, FolderStore
 from flar.domain.paths import parents
-from flar.domain.workspace import Host
+from flar.domain.policy import Settings
+from flar.domain.workspace import Host, Workspace
+
+
+def writable_roots(workspace: Workspace, policy: Settings) -> list[str]:
+    """The real paths of the host's that one run can write."""
+    return [workspace.root, *(resolve_links(path)[1] for path in policy.rw)]
 
 
 def remember(host: Host, folders: Iterable[str]) -> None:

@@ -11,20 +11,21 @@ from flar.domain import publishing
 from flar.domain.agent import Profile, added_folders, command_line
 from flar.domain.errors import AgentMissingError
 from flar.domain.paths import within_any
-from flar.domain.ports import Installs, Terminal
+from flar.domain.ports import Installs, Terminal, Workspaces
 
 
 class RunCommand:
     def __init__(
         self,
         resolver: PolicyResolver,
+        workspaces: Workspaces,
         installs: Installs,
         launcher: Launcher,
         is_port_free: Callable[[int], bool],
         terminal: Terminal,
     ) -> None:
         self._resolver, self._installs, self._launcher = resolver, installs, launcher
-        self._is_port_free, self._terminal = is_port_free, terminal
+        self._workspaces, self._is_port_free, self._terminal = workspaces, is_port_free, terminal
 
     def __call__(self, request: Request) -> int:
         resolved = self._resolver.resolve(request, may_ask="dry_run" not in request.switches)
@@ -45,11 +46,11 @@ class RunCommand:
         self, profile: Profile, request: Request, resolved: ResolvedRun
     ) -> None:
         """Only flar's own flags open a folder."""
-        workspace, policy = resolved.workspace, resolved.policy
+        workspace, policy, real = resolved.workspace, resolved.policy, self._workspaces.real_folder
         for folder in added_folders(profile, request.arguments):
-            path = os.path.realpath(os.path.join(workspace.start, folder))
-            there = map(os.path.realpath, (workspace.root, *policy.ro, *policy.rw))
-            if os.path.isdir(path) and not within_any(path, there):
+            path = real(os.path.join(workspace.start, folder))
+            there = filter(None, map(real, (workspace.root, *policy.ro, *policy.rw)))
+            if path and not within_any(path, there):
                 flag = f"--rw {shlex.quote(path)}"
                 self._terminal.say(f"{folder} is not in the sandbox. To add it: {flag}, or --ro.")
 

@@ -10,7 +10,7 @@ from flar.app.reports import SeedReport, SessionReport, moment
 from flar.app.resolver import PolicyResolver
 from flar.app.seeder import Seeder
 from flar.domain.agent_ports import HistoryReader
-from flar.domain.errors import FlarError
+from flar.domain.errors import LiveRunError
 from flar.domain.history import SeedPlan, follows_host, is_shared
 from flar.domain.ports import Stores
 from flar.domain.seeding import SeedState
@@ -51,7 +51,7 @@ class Seed:
             def top_up() -> None:
                 # It swaps files that a running agent holds open.
                 if not (dry_run or follows_host(profile) or store.has_one_user()):
-                    raise FlarError(f"a run is live in {workspace.root}. End it first.")
+                    raise LiveRunError(workspace.root)
                 work("refresh")
 
             state = SeedState(

@@ -1,6 +1,5 @@
 """`flar status`: the stores of one project, or of all."""
 
-import os
 from collections.abc import Callable
 
 from flar.app import reports, tables
@@ -10,7 +9,7 @@ from flar.app.resolver import PolicyResolver
 from flar.domain.agent import Profile
 from flar.domain.agent_ports import HistoryReader, Layers
 from flar.domain.history import is_shared
-from flar.domain.ports import Configs, Profiles, Stores, Terminal, Workspaces
+from flar.domain.ports import Configs, Profiles, StoresOf, StoreSummary, Terminal, Workspaces
 from flar.domain.snapshot_ports import SnapshotSizes
 from flar.domain.workspace import Workspace
 
@@ -22,7 +21,7 @@ class Status:
         workspaces: Workspaces,
         configs: Configs,
         profiles: Profiles,
-        stores: Stores,
+        stores: StoresOf[StoreSummary],
         history: HistoryReader,
         snapshots: SnapshotSizes,
         layers: Layers,
@@ -39,7 +38,8 @@ class Status:
         profiles = {agent: self._profiles.named(agent)} if agent else self._profiles.all
         if "all" in request.switches:
             mode = self._configs.user("/").history
-            found = sorted((store.project, store.owner) for store in self._stores.all())
+            stores = self._stores.all(self._terminal.say)
+            found = sorted((store.project, store.owner) for store in stores)
             places = {path: self._workspaces.open(path, must_exist=False) for path, _ in found}
             pairs = [(profiles[owner], places[path]) for path, owner in found if owner in profiles]
         else:
@@ -59,13 +59,16 @@ class Status:
             tables.status(report, with_projects="all" in request.switches)
         return 0
 
+    def _is_gone(self, workspace: Workspace) -> bool:
+        return self._workspaces.real_folder(workspace.root) is None
+
     def _caches(self, workspace: Workspace) -> CacheReport:
         store, root = self._stores.of(None, workspace), workspace.root
-        return CacheReport(root, not os.path.isdir(root), store.cache_size(), store.caches)
+        return CacheReport(root, self._is_gone(workspace), store.cache_size(), store.caches)
 
     def _kept(self, workspace: Workspace) -> CacheReport:
         root = workspace.root
-        return CacheReport(root, not os.path.isdir(root), *self._snapshots.size(workspace))
+        return CacheReport(root, self._is_gone(workspace), *self._snapshots.size(workspace))
 
     def _store(self, profile: Profile, workspace: Workspace, mode: str | None) -> StoreReport:
         store = self._stores.of(profile, workspace)
@@ -73,7 +76,7 @@ class Status:
         return StoreReport(
             agent=profile.name,
             project=workspace.root,
-            gone=not os.path.isdir(workspace.root),
+            gone=self._is_gone(workspace),
             state=store.state(),
             seeded_at=moment(record.seeded_at) if record else None,
             shared=is_shared(profile, mode),

@@ -40,11 +40,11 @@ if TYPE_CHECKING:
 class Container:
     """Every part of flar, each built at most once and only if the command needs it."""
 
-    def __init__(self, may_write: bool) -> None:
-        """Unless `may_write`, not even flar's caches are written."""
+    def __init__(self, may_cache: bool) -> None:
+        """Unless `may_cache`, no note is made of the files that have passed validation."""
         self.host = host = Singleton(current_host)
         self.terminal = terminal = Singleton(StandardTerminal)
-        self.validator = Singleton(Validator, host.provided.state_dir, Object(may_write))
+        self.validator = Singleton(Validator, host.provided.state_dir, Object(may_cache))
         self.stores = stores = Singleton(FolderStores, host)
         self.runs = runs = Singleton(RunRecords, stores)
         self.workspaces = workspaces = Singleton(HostWorkspaces, host)

@@ -7,7 +7,6 @@ from flar.adapters.linux.safefs import resolve_links
 from flar.app.cli import Command
 from flar.app.container import Container
 from flar.app.recovering import Recovering
-from flar.domain.workspace import Workspace
 
 if TYPE_CHECKING:
     from flar.adapters.snapshots.changelog import StoredChangeLog
@@ -39,7 +38,7 @@ class Commands:
         if name in plain:
             return plain[name]()
         core = self._core
-        return Recovering(after_recovery[name](), core.resolver(), self._recover, core.terminal())
+        return Recovering(after_recovery[name](), core.resolver(), core.finisher().recover_or_say)
 
     def _gate(self) -> Command:
         from flar.adapters.sandbox.bubblewrap import run_unsandboxed
@@ -113,7 +112,7 @@ class Commands:
             core.profiles(),
             core.stores(),
             core.runs(),
-            self._recover,
+            core.finisher().recover,
             partial(writable.remember, core.host()),
             StoredLayers(core.host(), core.stores()),
             core.terminal(),
@@ -161,8 +160,15 @@ class Commands:
         from flar.app.commands.ps import Ps
 
         core = self._core
-        projects = core.stores().projects
-        return Ps(core.resolver(), projects, core.runs(), self._recover, StoredLogs(), live_ports)
+        projects = partial(core.stores().projects, core.terminal().say)
+        return Ps(
+            core.resolver(),
+            projects,
+            core.runs(),
+            core.finisher().recover_or_say,
+            StoredLogs(),
+            live_ports,
+        )
 
     def _shell(self) -> Command:
         from flar.adapters.live.shell import LiveShell
@@ -220,9 +226,6 @@ class Commands:
         from flar.app.commands.completion import Completion
 
         return Completion(self._core.profiles())
-
-    def _recover(self, workspace: Workspace) -> None:
-        self._core.finisher().recover(workspace)
 
     def _change_log(self) -> "StoredChangeLog":
         from flar.adapters.snapshots.changelog import StoredChangeLog

@@ -126,7 +126,8 @@ class Planning:
     def run_command(self) -> Command:
         core = self._core
         return RunCommand(
-            core.resolver(), core.installs(), self.launcher(), is_free, core.terminal()
+            *(core.resolver(), core.workspaces(), core.installs()),
+            *(self.launcher(), is_free, core.terminal()),
         )
 
     @cached_property
