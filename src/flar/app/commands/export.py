@@ -27,8 +27,10 @@ class Export:
             raise UsageError("flar export takes one session. Run it once for each.")
         if not (profile.history.finders or profile.history.companions):
             raise FlarError(
-                f"{profile.name} keeps no file for a session, so flar cannot export one. Use "
-                f"its own export command: flar -m {profile.name} -- export"
+                f"{profile.name} keeps all sessions in one database, and flar changes no file "
+                f"that the host has. Use its own export command: flar -m {profile.name} -- export. "
+                "Its import runs the project's plugins with no sandbox, and adds to the host's "
+                "session of the same id."
             )
         if request.arguments:
             session, is_on_host = self._named(profile, workspace, request.arguments[0])
