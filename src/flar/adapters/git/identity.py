@@ -1,6 +1,7 @@
 """git inside the sandbox: the user's name and ignores, and none of their credentials."""
 
 import os
+from collections.abc import Sequence
 
 from flar.adapters.git.client import Git
 from flar.adapters.grants.inside import defaults_in, overrides_in
@@ -18,15 +19,20 @@ _FILES = {
 }
 
 
-def git_identity(git: Git, view: View, host: Host, workspace: Workspace) -> PlanFragment:
+def git_identity(
+    git: Git, view: View, host: Host, workspace: Workspace, ignores: Sequence[str] = ()
+) -> PlanFragment:
     config = dict(git.user_config.entries)
     personal = [entry for entry in git.user_config.entries if gitconfig.is_personal(*entry)]
     files = []
     for key, name in _FILES.items():
         default = "" if name == "template" else f"{host.base_folder('XDG_CONFIG_HOME')}/git/{name}"
-        if content := view.read(
+        content = view.read(
             absolute(gitconfig.path_in(config.get(key, "")) or default, "/", host.home), 1 << 20
-        ):
+        )
+        if name == "ignore" and ignores:
+            content = b"\n".join((content or b"", *map(os.fsencode, ignores), b""))
+        if content:
             files.append(PrivateFile(f"{host.home}/.config/git/{name}", content, f"git {name}"))
             personal.append((key, files[-1].path))
     hooks = from_home(gitconfig.path_in(config.get("core.hookspath", "")), host.home)
