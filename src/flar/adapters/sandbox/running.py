@@ -19,7 +19,7 @@ from flar.domain.errors import NoSandboxError, SandboxError, describe
 from flar.domain.mounts import Layout
 from flar.domain.plan import Plan, private_folder
 from flar.domain.ports import Record, Service, Watcher
-from flar.domain.run import Finding, Report
+from flar.domain.run import Finding, Report, Run
 from flar.domain.workspace import Host
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 # A command that ends within these times pays for no watcher, and for no import of trio.
 _WATCH_AFTER_SECONDS, _SERVE_AFTER_SECONDS = 0.02, 0.15
+# flar's exit waits for a sync that is under way.
+_SYNC_AFTER_SECONDS = 0.5
 
 SandboxService: TypeAlias = "Service[LiveSandbox, Loop]"
 
@@ -38,6 +40,8 @@ class RunWork(NamedTuple):
     watchers: Callable[[], Sequence[Watcher[LiveSandbox]]]
     serve: Callable[[Sequence[SandboxService], int], None]
     """Serves until the descriptor is readable."""
+    sync: Callable[[Run], None]
+    """Makes a run's snapshot outlast a power cut."""
 
 
 class RunningSandbox:
@@ -179,6 +183,8 @@ class RunningSandbox:
         """The recovery process. flar kills it at the end, so it acts only if flar dies first."""
         if not readable([flar], _WATCH_AFTER_SECONDS):
             self._record.sync()
+        if not readable([flar], _SYNC_AFTER_SECONDS):
+            self._work.sync(self._record.run)
         readable([flar], None)
         self._end()
         self._close()

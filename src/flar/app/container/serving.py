@@ -21,6 +21,7 @@ from flar.adapters.state.logs import StoredLogs
 from flar.app.container import Container
 from flar.app.container.planning import Planning
 from flar.domain.ports import Watcher
+from flar.domain.run import Run
 from flar.domain.vault import Vault
 
 
@@ -54,13 +55,20 @@ class Serving:
             planning.outside_writes,
             Singleton(ConnectionRecorder, connections, Singleton(StoredLogs).provided.save),
         )
-        self.work = Singleton(RunWork, services, Object(self.watchers), Object(self._serve))
+        self.work = Singleton(
+            RunWork, services, Object(self.watchers), Object(self._serve), Object(self._sync)
+        )
 
     def watchers(self) -> Sequence[Watcher[LiveSandbox]]:
         from flar.adapters.git.watcher import GitWatcher
         from flar.adapters.sandbox.remounting import Remounter
 
         return Remounter(), self._entry(), GitWatcher(self._core.stores(), self._planning.gits())
+
+    def _sync(self, run: Run) -> None:
+        from flar.adapters.snapshots.syncing import sync_snapshot
+
+        sync_snapshot(self._core.stores(), run)
 
     def _serve(self, services: Sequence[SandboxService], until: int) -> None:
         from flar.adapters.sandbox.loop import serve
