@@ -104,6 +104,8 @@ def follow_host(bench):
 
         def add_turn():
             histories.append(path, histories.claude_turn(scene.project, path.stem, "words"))
+            prompt = {"display": str(uuid.uuid4()), "project": str(scene.project)}
+            histories.append(scene.home / ".claude/history.jsonl", histories.lines(prompt))
 
         takers = {
             "nothing new": timed(scene, *line),

@@ -58,6 +58,23 @@ def test_by_default_nothing_done_inside_reaches_the_host(scene, folder):
     assert snapshot(scene.home / ".claude") == before
 
 
+def test_the_hosts_prompts_come_in_once_whether_its_file_grows_or_is_rewritten(scene, folder):
+    home, prompts = scene.home / ".claude", "~/.claude/history.jsonl"
+
+    def after(word, script=""):
+        claude_session(home, folder.name, word, scene.project, f"WORD_{word}")
+        claude_session(home, dashed(scene.other), f"their-{word}", scene.other, "WORD_BETA")
+        seen = scene.inside(f"grep -o 'WORD_[A-Z]*' {prompts}; {script}", *CLAUDE).stdout
+        return seen.replace("WORD_", "").split()
+
+    assert after("ONE", f"printf WORD_TYPED >> {prompts}") == ["ALPHA", "ONE"]
+    pasted = "grep -o 'WORD_.*' ~/.claude/paste-cache/TWO.txt"
+    assert after("TWO", pasted) == ["ALPHA", "ONE", "TYPED", "TWO", "TWO"]
+    scene.outside(f"sed -i 1d {prompts}")
+    assert after("THREE", f"rm {prompts}") == ["ALPHA", "ONE", "TYPED", "TWO", "THREE"]
+    assert after("FOUR") == ["ONE", "TWO", "THREE", "FOUR"]
+
+
 @pytest.mark.parametrize("another_run", [False, True])
 def test_what_the_host_gains_comes_in_at_the_next_launch(scene, folder, another_run):
     scene.start("read x", *CLAUDE) if another_run else scene.inside("true", *CLAUDE)

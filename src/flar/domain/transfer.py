@@ -32,6 +32,11 @@ class Versions:
         for id in ids:
             self.add(id)
 
+    @staticmethod
+    def start(id: str) -> str:
+        """What the ids of all versions of this session start with."""
+        return _stem(id).removesuffix("-")
+
     def add(self, id: str) -> None:
         self._by_stem[_stem(id)].add(id)
 

@@ -135,6 +135,8 @@ class HistoryForks:
         is_seeded, wanted = store.state() == "seeded", coverage(profile, workspace)
         ROOT.remove(store.staging)
         with Staging(store.staging, store.home if is_seeded else None, self._worker) as staging:
+            marks = StampRecord(store, "indexes", workspace)
+            staging.marks = {path: indexes.Mark.of(each) for path, each in marks.read().items()}
             notes = staging.build(profile, workspace, plan, advance)
             # Loading the record takes longer than the rest of taking in a few turns.
             if staging.forked or not (is_seeded and store.covers(wanted)):
@@ -142,6 +144,8 @@ class HistoryForks:
                 sessions = tuple(sorted({*before.sessions, *staging.forked}))
                 store.stage_record(before._replace(sessions=sessions), wanted)
             staging.publish(store.fork)
+            if staging.marks:
+                marks.write({path: mark.number for path, mark in staging.marks.items()})
         return notes
 
     def _lacking(
@@ -150,7 +154,7 @@ class HistoryForks:
         """Those with turns that the fork does not have."""
         dest = Source(self._stores.of(profile, workspace).home, trusted=False)
         for source in dict.fromkeys(session.source for session in sessions):
-            with Transfer(profile, workspace, source, dest, may_extend=True) as transfer:
+            with Transfer(profile, workspace, source, dest, True, only=sessions) as transfer:
                 for session in (each for each in sessions if each.source == source):
                     try:
                         is_there = transfer.placement(session).action == "nothing"
@@ -181,7 +185,7 @@ def take_in(
     """Brings the host's new and continued sessions into a tree that a sandbox has written."""
     notes = []
     for source in dict.fromkeys(session.source for session in sessions):
-        with Transfer(profile, workspace, source, dest, may_extend=True) as transfer:
+        with Transfer(profile, workspace, source, dest, True, only=sessions) as transfer:
             for session in (each for each in sessions if each.source == source):
                 try:
                     placement = transfer.copy(session)

@@ -64,7 +64,9 @@ def read_metadata(tree: Tree, finder: Finder, path: str, slug: str) -> Metadata:
     )
 
 
-def by_folder(tree: Tree, finder: Finder, paths: list[str]) -> dict[str, list[str]]:
+def by_folder(
+    tree: Tree, finder: Finder, paths: list[str], is_trusted: bool = False
+) -> dict[str, list[str]]:
     """Sessions by the folder named at their very start; under "" those that name no single one.
 
     That is enough to rule most of them out.
@@ -75,10 +77,23 @@ def by_folder(tree: Tree, finder: Finder, paths: list[str]) -> dict[str, list[st
         return {"": paths}
     pattern, groups = re.compile(patterns[finder.format] % name), defaultdict(list)
     files = [finder.head.replace("{path}", path) for path in paths]
-    for path, start in zip(paths, tree.starts(files, _PEEK), strict=True):
+    starts = (_start(tree, file) for file in files) if is_trusted else tree.starts(files, _PEEK)
+    for path, start in zip(paths, starts, strict=True):
         folders = pattern.findall(start.partition(b"\n")[0] if finder.format == "jsonl" else start)
         groups[folders[0] if len(folders) == 1 else b""].append(path)
     return {os.fsdecode(folder): group for folder, group in groups.items()}
+
+
+def _start(tree: Tree, path: str) -> bytes:
+    """`Tree.starts` in three calls, for a tree that no sandbox can write."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=tree.fd)
+        try:
+            return os.pread(fd, _PEEK, 0)
+        finally:
+            os.close(fd)
+    except OSError:
+        return b""  # That rules nothing out: the session is read in full, and the error met again.
 
 
 def went_elsewhere(

@@ -12,6 +12,7 @@ from flar.adapters.linux.safefs import (
     resolve_links,
 )
 from flar.domain.agent import Profile
+from flar.domain.documents import matches, matching
 from flar.domain.history import Source
 from flar.domain.workspace import Host
 
@@ -35,7 +36,24 @@ def open_source(source: Source, profile: Profile | None = None) -> Tree:
 def own_entries(tree: Tree, glob: str, slug: str) -> list[str]:
     """The entries that a finder's glob names. The slug itself may hold wildcard characters."""
     base, has_slug, pattern = glob.rpartition("{slug}/")
-    return list(tree.glob(pattern, base + slug if has_slug else ""))
+    above, _, last = pattern.rpartition("/")
+    base = base + slug if has_slug else ""
+    if "*" not in last or not (above or base):
+        return list(tree.glob(pattern, base))
+    # A third of the time for a folder with thousands.
+    return [
+        f"{folder}/{name}"
+        for folder in (tree.glob(above, base) if above else [base])
+        for name in matching([name for name, _ in tree.entries(folder)], last)
+    ]
+
+
+def is_own_entry(path: str, glob: str, slug: str) -> bool:
+    """Whether `own_entries` would list a path that exists."""
+    base, has_slug, pattern = glob.rpartition("{slug}/")
+    start = f"{base}{slug}/" if has_slug else ""
+    names, steps = path.removeprefix(start).split("/"), pattern.split("/")
+    return path.startswith(start) and len(names) == len(steps) and all(map(matches, names, steps))
 
 
 def files_of(tree: Tree, entry: str) -> Iterator[tuple[str, os.stat_result]]:

@@ -32,7 +32,10 @@ class Staging(ExitStack):
         self._added: list[str] = []
         self._replaced: list[str] = []
         self._databases: list[str] = []
+        self._appended: list[tuple[Index, list[bytes]]] = []
         self.forked: set[str] = set()
+        self.marks: dict[str, indexes.Mark] = {}
+        """How far each of the host's indexes has been taken in, before and after `build`."""
 
     def build(
         self, profile: Profile, workspace: Workspace, plan: SeedPlan, advance: Callable[[int], None]
@@ -58,6 +61,8 @@ class Staging(ExitStack):
         for index in profile.history.indexes:
             if index.format == "map":
                 self._map(sources, index, workspace)
+            elif follows_host(profile) and index.folder and [s.trusted for s in trees] == [True]:
+                self._follow(sources[0][0], index, workspace)
             elif self.forked or self._existing is None or follows_host(profile):
                 self._lines(sources, index, workspace)
         for database in profile.history.databases:
@@ -90,6 +95,10 @@ class Staging(ExitStack):
         for name in (*self._databases, *self._replaced):
             self._existing.clear(name, "file")
             self._home.move(name, self._existing, name)
+        for index, lines in self._appended:
+            # A live run has just removed or locked it, and so has dropped these prompts too.
+            with suppress(*UNREADABLE):
+                indexes.append(self._existing, index, lines)
         for name in (RECORD, COVERS):
             if ROOT.kind(f"{self._folder}/{name}"):
                 ROOT.move(f"{self._folder}/{name}", ROOT, f"{fork}/{name}")
@@ -143,11 +152,27 @@ class Staging(ExitStack):
                 for line, value in indexes.own_lines(tree, index, workspace, ids, frozenset(seen)):
                     seen.add(hash(line))
                     out.write(line)
-                    for id in filter(is_id, documents.strings(value, index.attachment)):
-                        self._copy(tree, filled(index.attachment_path, id=id))
+                    self._attachments(tree, index, value)
         # A live run may be adding to the fork's file, so it is replaced only if need be.
         if len(seen) > own_count:
             self._replaced.append(index.path)
+
+    def _follow(self, tree: Tree, index: Index, workspace: Workspace) -> None:
+        """Reads only what the host's index has gained, if that is known."""
+        old, new = self.marks.get(index.path, indexes.Mark()), indexes.mark_of(tree, index)
+        self.marks[index.path] = new
+        status = self._existing.stat(index.path) if self._existing else None
+        is_writable = status and kind_of(status) == "file" and status.st_mode & 0o600 == 0o600
+        if not is_writable or (gained := indexes.gained(tree, index, old, new)) is None:
+            self._lines([(tree, set())], index, workspace)
+        elif own := list(indexes.own_among(gained, index, workspace, ())):
+            self._appended.append((index, [line for line, _ in own]))
+            for _, value in own:
+                self._attachments(tree, index, value)
+
+    def _attachments(self, tree: Tree, index: Index, value: object) -> None:
+        for id in filter(is_id, documents.strings(value, index.attachment)):
+            self._copy(tree, filled(index.attachment_path, id=id))
 
     def _map(
         self, sources: list[tuple[Tree, set[str]]], index: Index, workspace: Workspace

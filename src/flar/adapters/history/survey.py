@@ -14,7 +14,13 @@ from flar.adapters.history.metadata import (
     read_metadata,
     went_elsewhere,
 )
-from flar.adapters.history.sources import UNREADABLE, files_of, open_source, own_entries
+from flar.adapters.history.sources import (
+    UNREADABLE,
+    files_of,
+    is_own_entry,
+    open_source,
+    own_entries,
+)
 from flar.adapters.linux.safefs import TooLargeError, Tree, check_size, kind_of
 from flar.domain.agent import Finder, Index, Profile
 from flar.domain.history import Reason, Session, Source, Withheld, filled, is_id, project_folder
@@ -43,9 +49,12 @@ class Survey:
         """`only` names the entries to look at."""
         with open_source(source, self._profile) as tree:
             for finder in self._history.finders:
-                for path in self._candidates(tree, source, finder):
-                    if only is not None and path not in only:
-                        continue
+                if only is None:
+                    paths = self._candidates(tree, source, finder)
+                else:
+                    paths = sorted(p for p in only if is_own_entry(p, finder.glob, self._slug))
+                    paths = [path for path in paths if tree.stat(path)]
+                for path in paths:
                     found = self._found(tree, source, finder, path)
                     if isinstance(found, Session):
                         yield found
@@ -57,8 +66,8 @@ class Survey:
         if self._slug:
             return own_entries(tree, finder.glob, self._slug)
         if (key := (source.path, finder)) not in self._seen:
-            paths = list(tree.glob(finder.glob))
-            self._seen[key] = len(paths), by_folder(tree, finder, paths)
+            paths = own_entries(tree, finder.glob, "")
+            self._seen[key] = len(paths), by_folder(tree, finder, paths, source.trusted)
         total, groups = self._seen[key]
         ours = [path for folder in ("", *self._workspace.names) for path in groups.get(folder, ())]
         self.withheld["other_project"] += total - len(ours)

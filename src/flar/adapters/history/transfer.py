@@ -7,7 +7,7 @@ import errno
 import fcntl
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from typing import BinaryIO
@@ -21,6 +21,7 @@ from flar.domain.workspace import Workspace
 
 _CHUNK = 1 << 20
 _UUID_LENGTH = 36
+_FEW = 20
 # An id is rewritten only in these. Other files may be compressed, or have checksums.
 _TEXT = (".json", ".jsonl", ".yaml", ".md", ".txt")
 
@@ -30,9 +31,17 @@ Renames = Mapping[str, str]
 
 class Transfer(ExitStack):
     def __init__(
-        self, profile: Profile, workspace: Workspace, source: Source, dest: Source, may_extend: bool
+        self,
+        profile: Profile,
+        workspace: Workspace,
+        source: Source,
+        dest: Source,
+        may_extend: bool,
+        only: Collection[Session] = (),
     ) -> None:
+        """If `only` a few sessions will be asked about, the destination's others are skipped."""
         super().__init__()
+        self._starts = [Versions.start(each.id) for each in only] if len(only) <= _FEW else []
         self._profile, self._may_extend = profile, may_extend
         folder = project_folder(profile, workspace)
         self._slug = folder.slug if folder else ""
@@ -76,7 +85,10 @@ class Transfer(ExitStack):
         """The destination's sessions by id, of any project that files them in the same place."""
         history, entries = self._profile.history, {}
         for finder in history.finders:
-            for path in own_entries(self._dest, finder.glob, self._slug):
+            paths = own_entries(self._dest, finder.glob, self._slug)
+            if self._starts:
+                paths = [path for start in self._starts for path in paths if start in path]
+            for path in paths:
                 name = os.path.splitext(os.path.basename(path))[0]
                 prefix = finder.glob.rpartition("/")[2].partition("*")[0]
                 entries[name.removeprefix(prefix)[-_UUID_LENGTH:] if finder.id else name] = path
