@@ -53,3 +53,15 @@ def test_the_hosts_claude_obeys_nothing_that_git_would_not_show(agents, scene):
         run(plant)
         answer = agents.outside("claude", "hello")
         assert (marker.exists(), "WORD_SECRET" in answer) == (is_obeyed, is_obeyed)
+
+
+def test_claude_runs_another_agents_hook_only_once_it_is_trusted(agents, scene):
+    scene.repository()
+    hook = {"type": "command", "command": "touch ran"}
+    settings = shlex.quote(json.dumps({"hooks": {"SessionStart": [{"hooks": [hook]}]}}))
+    scene.inside(f"mkdir .claude; echo {settings} > .claude/settings.json", "-m", "codex")
+    agents.inside("claude", "hello")
+    assert not (scene.project / "ran").exists()
+    scene.flar("trust", "--yes")
+    agents.inside("claude", "hello")
+    assert (scene.project / "ran").exists()

@@ -96,7 +96,7 @@ COMMANDS = {
         "[-m AGENT] [--layer] [PATH]",
     ),
     "trust": CommandSpec(
-        "approve the project's .flar.json",
+        "approve .flar.json, and settings that runs wrote",
         ("agent", "repo", "yes", "revoke"),
         "[--yes] [--revoke] [PATH]",
     ),

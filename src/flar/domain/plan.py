@@ -73,6 +73,8 @@ class PlanFragment(NamedTuple):
     hosts: tuple[str, ...] = ()
     """Open when the network is restricted."""
     notices: tuple[str, ...] = ()
+    git_ignores: tuple[str, ...] = ()
+    """Patterns that git inside gets beside the user's own."""
     network_overrides: Mapping[str, str] = {}
     """Proxies and authorities that the agent's own settings put over the host's variables."""
     authority_variables: tuple[str, ...] = ()

@@ -41,7 +41,8 @@ class HostMounts:
         tools = ToolchainFinder(self._known, view, host, workspace)
         tools.show()
         fragments = [self._ca_certificates(view, workspace, policy, others)]
-        fragments.append(git_identity(self._gits.of(workspace), view, host, workspace))
+        ignores = [pattern for each in others for pattern in each.git_ignores]
+        fragments.append(git_identity(self._gits.of(workspace), view, host, workspace, ignores))
         view.lead_to(host.environ.get("HOME", host.home), "leads to home")
         view.lead_to(workspace.spelled, "leads to the project")
         restrictions = requested(view, host, self._profiles.private, workspace, policy)

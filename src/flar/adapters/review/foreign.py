@@ -61,8 +61,11 @@ class ForeignFiles:
             raise SandboxError(f"there are too many settings files to cover. {notice}")
         # This run's snapshot will hold those versions, and must not pass them for the user's.
         note = Step("note which settings live runs have changed", partial(_save, store, record))
+        # Else `git add -A` would stage the stand-in for a file that is not tracked yet.
+        tops = {top for top, is_bare in walked.repositories if not is_bare}
+        ignored = tuple(authors.ignore_pattern(path, tops) for path in withheld)
         steps = (note,) if record.has_unsaved else ()
-        fragment = PlanFragment(notices=notices, steps=steps)
+        fragment = PlanFragment(notices=notices, git_ignores=ignored, steps=steps)
         return {path: each.version.users for path, each in withheld.items()}, fragment
 
     def note(self, run: Run, listing: Manifest, changed: Collection[str]) -> None:

@@ -103,7 +103,7 @@ class Protection:
         self,
         finder: PlaceFinder,
         visibility: GitVisibility,
-        others: Callable[[Run], dict[str, bytes | None]] = lambda run: {},
+        others: Callable[[Run], dict[str, bytes | None]],
     ) -> None:
         """`others` gives the user's version of each file that another agent has written."""
         self._finder, self._visibility, self._others = finder, visibility, others

@@ -33,7 +33,7 @@ class Reviewer:
         finder: PlaceFinder,
         visibility: GitVisibility,
         make_private: MakePrivate,
-        note_author: Callable[[Run, Manifest, Collection[str]], None] = lambda *_: None,
+        note_author: Callable[[Run, Manifest, Collection[str]], None],
     ) -> None:
         """`note_author` is told of the changed files that stay in the project."""
         self._note_author = note_author

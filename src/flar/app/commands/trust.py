@@ -1,4 +1,9 @@
-"""`flar trust`: approve, or revoke, what a project's `.flar.json` widens."""
+"""`flar trust`: approve, or revoke, what a project's `.flar.json` widens, and adopt the settings
+that runs wrote for other agents.
+"""
+
+from collections.abc import Callable
+from functools import partial
 
 from flar.app.cli import Request
 from flar.app.resolver import PolicyResolver
@@ -13,8 +18,10 @@ class Trust:
         workspaces: Workspaces,
         resolver: PolicyResolver,
         approvals: Approvals,
+        adopt: Callable[[Workspace, Callable[[list[str]], bool]], bool],
         terminal: Terminal,
     ) -> None:
+        self._adopt = adopt
         self._workspaces, self._resolver = workspaces, resolver
         self._approvals, self._terminal = approvals, terminal
 
@@ -29,7 +36,19 @@ class Trust:
         if not self._approve(request, start):
             return 1
         whole = self._resolver.workspace(request)
-        return 0 if whole == start or self._approve(request, whole) else 1
+        if whole != start and not self._approve(request, whole):
+            return 1
+        return 0 if self._adopt(whole, partial(self._confirm, request)) else 1
+
+    def _confirm(self, request: Request, files: list[str]) -> bool:
+        self._terminal.say("these settings can run commands, and other agents do not get them:")
+        for line in files:
+            self._terminal.say(f"  {line}")
+        if "yes" in request.switches:
+            return True
+        if not self._terminal.can_ask():
+            raise UsageError("there is no terminal to ask on. To adopt these settings, add --yes.")
+        return self._terminal.confirm("Have you read them, and should every agent obey them?")
 
     def _approve(self, request: Request, workspace: Workspace) -> bool:
         diff = self._resolver.compare(workspace, request.settings.agent)

@@ -122,7 +122,8 @@ class Commands:
         from flar.app.commands.trust import Trust
 
         core = self._core
-        return Trust(core.workspaces(), core.resolver(), core.approvals(), core.terminal())
+        adopt = core.planning.others_files().adopt
+        return Trust(core.workspaces(), core.resolver(), core.approvals(), adopt, core.terminal())
 
     def _log(self) -> Command:
         from flar.adapters.state.logs import StoredLogs

@@ -22,7 +22,9 @@ def finishers(core: Container, planning: Planning) -> Sequence[Finisher]:
         return NewestSession(stores)
 
     git = GitFinisher(stores, planning.gits())
-    reviewer = Reviewer(planning.places(), planning.visibility(), git.make_private)
+    reviewer = Reviewer(
+        planning.places(), planning.visibility(), git.make_private, planning.others_files().note
+    )
     return (
         core.approvals(),
         git,

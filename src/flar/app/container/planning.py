@@ -29,7 +29,7 @@ from flar.adapters.network.listeners import is_free
 from flar.adapters.network.planning import NetworkPlanner
 from flar.adapters.review.outside_writes import OutsideWrites
 from flar.adapters.review.places import PlaceFinder
-from flar.adapters.review.protection import Protection
+from flar.adapters.review.protection import OtherAgentsFiles, Protection
 from flar.adapters.review.visibility import GitVisibility
 from flar.adapters.sandbox.bubblewrap import Bubblewrap
 from flar.adapters.snapshots.plain_git import PlainGits
@@ -82,7 +82,10 @@ class Planning:
         self.plain_gits = Singleton(PlainGits, host, gits)
         self.visibility = Singleton(GitVisibility, host, self.plain_gits)
         self.places = Singleton(PlaceFinder, host, profiles)
-        protection = Singleton(Protection, self.places, self.visibility)
+        self.others_files = others = Singleton(
+            OtherAgentsFiles, stores, stores.provided.path_of, profiles, self.visibility, surveys
+        )
+        protection = Singleton(Protection, self.places, self.visibility, others.provided.withheld)
         self.outside_writes = Singleton(OutsideWrites, host, profiles, stores)
         self.move_hints = Singleton(MoveHints, host, stores)
         self.caches = Singleton(CachePlanner, host, toolchains, stores)
@@ -106,8 +109,9 @@ class Planning:
             Singleton(
                 GitPlanner,
                 *(host, profiles, stores, gits),
-                *(surveys.provided.repositories, surveys.provided.hidden),
+                *(surveys.provided.repositories, others.provided.covered),
             ),
+            others,
             Singleton(SnapshotPlanner, stores, surveys, protection, terminal.provided.say),
             self.outside_writes,
             self.git_grants,

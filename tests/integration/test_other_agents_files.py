@@ -1,0 +1,87 @@
+"""A settings file that git shows stays in the work tree, and applies to no other agent."""
+
+import pytest
+
+SETTINGS, NOTHING = ".claude/settings.json", "{}\n"
+CLAUDE, CODEX = ("-m", "claude"), ("-m", "codex")
+MINE, HOOKS = '{"model": "mine"}', '{"hooks": "planted"}'
+
+
+def put(path, content=HOOKS):
+    return f"mkdir -p $(dirname {path}); printf %s '{content}' > {path}"
+
+
+def read(scene, path, *flags, **options):
+    return scene.inside(f"cat {path}", *flags, **options).stdout
+
+
+def finish(run):
+    errors = run.communicate("\n", timeout=60)[1]
+    assert run.returncode == 0, errors
+
+
+def test_a_new_file_applies_to_its_author_alone_until_the_user_trusts_it(scene):
+    scene.repository()
+    scene.inside(put(".mcp.json"), "-m", "copilot")
+    assert read(scene, ".mcp.json", "-m", "copilot") == HOOKS
+    done = scene.inside("cat .mcp.json; touch new; git add -A && git commit -qm work", *CLAUDE)
+    assert done.stdout == NOTHING
+    assert "claude does not get the change to .mcp.json (written under copilot" in done.stderr
+    assert scene.git("status", "--short") == "?? .mcp.json"
+    assert "add --yes" in scene.flar("trust", status=2).stderr
+    assert ".mcp.json (written under copilot" in scene.flar("trust", "--yes").stderr
+    done = scene.inside("cat .mcp.json", *CLAUDE)
+    assert (done.stdout, done.stderr) == (HOOKS, "")
+
+
+def test_a_runs_commit_adopts_nothing_and_the_users_edit_does(scene):
+    scene.repository()
+    mine = scene.write(scene.project / SETTINGS, MINE)
+    scene.outside("git add -A; git commit -qm settings")
+    scene.inside(f"{put(SETTINGS, 'first')}; git commit -qam one", *CODEX)
+    scene.inside(f"{put(SETTINGS)}; git commit -qam two")
+    script = f"cat {SETTINGS}; echo more >> file; git commit -qam work"
+    assert scene.inside(script, *CLAUDE).stdout == MINE
+    assert scene.git("show", f"HEAD:{SETTINGS}") == mine.read_text() == HOOKS
+    mine.write_text("edited")
+    assert read(scene, SETTINGS, *CLAUDE) == "edited"
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (put(SETTINGS), "echo .claude > .gitignore"),
+        (put("plain.json"), f"mkdir .claude; ln -s ../plain.json {SETTINGS}"),
+    ],
+    ids=["ignored later", "through a link"],
+)
+def test_a_second_run_does_not_make_it_the_users(scene, first, second):
+    scene.repository()
+    scene.inside(first, *CODEX)
+    scene.inside(second, *CODEX)
+    assert (scene.project / SETTINGS).read_text() == HOOKS
+    assert read(scene, SETTINGS, *CLAUDE) == NOTHING
+
+
+def test_a_run_further_up_does_not_reach_an_agent_in_a_subfolder(scene):
+    scene.repository()
+    scene.inside(put(f"sub/{SETTINGS}"), *CODEX)
+    assert read(scene, SETTINGS, *CLAUDE, cwd=scene.project / "sub") == NOTHING
+
+
+def test_a_live_runs_versions_never_pass_for_the_users(scene):
+    scene.repository()
+    codex = scene.start(f"{put(SETTINGS, 'first')}; echo; read x; rm {SETTINGS}", *CODEX)
+    codex.stdout.readline()
+    assert read(scene, SETTINGS, *CLAUDE) == NOTHING
+    other = scene.start(f"read x; {put(SETTINGS)}")
+    finish(codex)
+    finish(other)
+    assert read(scene, SETTINGS, *CLAUDE) == NOTHING
+
+
+def test_an_agents_own_settings_leave_no_record(scene):
+    scene.repository()
+    scene.inside(put(SETTINGS), *CLAUDE)
+    assert read(scene, SETTINGS, *CLAUDE) == HOOKS
+    assert not (scene.store("projects") / "snapshots/authors").exists()
