@@ -293,6 +293,16 @@ def test_a_dry_run_names_every_real_secret(scene):
     assert real_secrets(scene, "-m", "codex") == ["the variable CODEX_ACCESS_TOKEN"]
     assert real_secrets(scene, "-m", "agy") == ["the file antigravity-oauth-token"]
     assert real_secrets(scene, "--env", "MY_PASSWORD") == ["the variable MY_PASSWORD"]
+    scene.write(".claude/settings.json", {"apiKeyHelper": "pass show key"})
+    assert real_secrets(scene, "-m", "claude") == ["what apiKeyHelper in settings.json prints"]
+    scene.write(".npmrc", f"//mirror.example.com/me/:_authToken={KEY}\n")
+    assert real_secrets(scene, "--grant", "registries") == []
+    assert real_secrets(scene, "--ro", "~/.npmrc") == [f"{scene.home}/.npmrc"]
+    url = f"//mirror.example.com/{REAL}-a1B2c3D4/me/"
+    scene.write(".npmrc", f"registry=https:{url}\n{url}:_authToken={KEY}\n")
+    assert real_secrets(scene, "--grant", "registries") == [
+        "a token in the URL of mirror.example.com in .npmrc"
+    ]
     assert not scene.state.exists()
 
 

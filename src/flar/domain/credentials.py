@@ -12,7 +12,7 @@ from flar.domain.egress import is_localhost, normal_name
 from flar.domain.refresh import RefreshPlan
 
 MARK = "flar-placeholder-"
-LOGIN, SECRET = "--login token", "--secret"
+LOGIN, SECRET, REGISTRIES = "--login token", "--secret", "--grant registries"
 UNCHECKED = "--login copy"
 """The mode in which flar sees none of the agent's requests, even on a restricted network."""
 KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
@@ -22,6 +22,8 @@ SECRET_HEADERS = (
     *("*auth-key", "*access-key", "*application-key", "*subscription-key"),
 )
 _URL = r"(?i)(https?|wss?)://(?:[^/?#]*@)?(?:\[([^]/]+)\]|([^:/?#]+))(?::([0-9]{1,5}))?(/[^?#]*)?([?#].*)?"
+# Between small letters, capitals and digits. A name has few.
+_RANDOM_CHANGES = 4
 _SECRET = r"(?a)([A-Za-z_]\w*)@(.+)"
 
 
@@ -92,6 +94,17 @@ def placeholder(value: str, shape: Shape, key: bytes) -> str:
         return f"{_encoded({'alg': 'none', 'typ': 'JWT'})}.{_encoded(kept)}.{core}abc"
     start = re.match(shape.prefix, value) if shape.prefix else None
     return (start[0] if start else "") + core
+
+
+def without_tokens(url: str) -> str:
+    """With `***` for each step of its path, and value in its query, that looks random."""
+
+    def shown(found: re.Match[str]) -> str:
+        words = re.split("[-_]", found[0])
+        changes = sum(len(re.findall(r"[a-z][A-Z]|[a-zA-Z][0-9]|[0-9][a-zA-Z]", w)) for w in words)
+        return "***" if changes >= _RANDOM_CHANGES else found[0]
+
+    return re.sub(r"(?<=[^/]/|.=)[\w-]{16,}+(?![^/?&#=:\s])", shown, url)
 
 
 def without_scheme(header_value: str) -> str:

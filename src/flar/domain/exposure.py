@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from flar.domain.credentials import MARK
-from flar.domain.homefiles import assignments
+from flar.domain.credentials import MARK, REGISTRIES, without_tokens
+from flar.domain.environment import PROXY
+from flar.domain.homefiles import LOGIN_FILE, SETTINGS_FILE, assignments
 from flar.domain.plan import Plan, PrivateFile, private_folder
 
 _SECRET_NAME = (
@@ -18,7 +19,11 @@ _SECRET_VALUE = (
     r"://[^/\s:@]*:[^/\s@]+@|(?i:[-?&_](key|token|secret|password)=)[^$\s{]"
     r"|\b(sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-|AKIA)[\w-]{16}|Bearer [^$\s{]"
 )
-_KEY_FOLDERS = (".aws", "gcloud", ".azure", ".ssh", ".gnupg", ".kube", ".docker", "gh", ".netrc")
+_URL = r"""//(?:[^/\s]*@)?([^/?\s"']+)([^\s"':]*)"""
+_KEY_FOLDERS = (
+    *(".aws", "gcloud", ".azure", ".ssh", ".gnupg", ".kube", ".docker", "gh"),
+    *(".netrc", ".npmrc", ".pypirc", ".git-credentials", "credentials.toml"),
+)
 _SHORTEST = 4
 _MAX_JSONC, _MAX_DEPTH = 256 * 1024, 50
 # Names of variables, and feature flags that an agent has fetched.
@@ -29,18 +34,20 @@ def real_secrets(plan: Plan) -> list[str]:
     """Every login that is not a placeholder, and what else looks like a secret."""
     names = list(plan.real_secrets)
     for name, value, why in plan.variables:
-        if why != "the proxy" and looks_secret(name, value):
+        if why != PROXY and looks_secret(name, value):
             names.append(f"the variable {name}")
     for file in plan.files:
-        if file.why in ("settings", "login"):
-            name = file.path.removeprefix(f"{private_folder(plan.home)}/")
-            name = name.removeprefix(f"{plan.home}/")
-            if f"the file {name}" not in names:
-                names += [f"{path} in {name}" for path in secrets_in(_parsed(file))]
+        name = file.path.removeprefix(f"{private_folder(plan.home)}/")
+        name = name.removeprefix(f"{plan.home}/")
+        if file.why in (SETTINGS_FILE, LOGIN_FILE) and f"the file {name}" not in names:
+            names += [f"{path} in {name}" for path in secrets_in(_parsed(file))]
+        elif file.why == REGISTRIES and not name.endswith(".pem"):
+            urls = re.findall(_URL, file.content.decode(errors="replace"))
+            held = (host for host, rest in urls if _has_token(host + rest))
+            names += [f"a token in the URL of {host} in {name}" for host in held]
     for mount in plan.mounts:
-        if mount.why.startswith(("--ro", "--rw")) and set(_KEY_FOLDERS) & set(
-            mount.dest.split("/")
-        ):
+        is_requested = mount.why.startswith(("--ro", "--rw"))
+        if is_requested and set(_KEY_FOLDERS) & set(mount.dest.split("/")):
             names.append(mount.dest)
     return list(dict.fromkeys(names))
 
@@ -69,7 +76,12 @@ def looks_secret(name: str, value: str) -> bool:
         return False
     is_variables_name = re.search(r"(?i)env_?key$", name)
     is_named = re.search(_SECRET_NAME, name) and not (is_variables_name or value.isdigit())
-    return bool(is_named or re.search(_SECRET_VALUE, value))
+    is_url = re.match(r"(?i)(https?|wss?)://\S+$", value)
+    return bool(is_named or re.search(_SECRET_VALUE, value) or (is_url and _has_token(value)))
+
+
+def _has_token(url: str) -> bool:
+    return without_tokens(url) != url or bool(re.search(_SECRET_VALUE, url))
 
 
 def secrets_in(node: Any, path: str = "", name: str = "", depth: int = 0) -> Iterator[str]:

@@ -9,6 +9,8 @@ from flar.domain.documents import Document
 from flar.domain.paths import absolute, from_home, parents
 from flar.domain.workspace import Workspace
 
+LOGIN_FILE, SETTINGS_FILE = "login", "settings"
+"""Why a plan has such a file."""
 _NETWORK = (*upstream.VARIABLES, "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
 _ASSIGNMENT = r"(?m)^\ufeff?[ \t]*(?:export[ \t]+)?(%s)[ \t]*=[ \t]*(\S*).*\n?"
 _VALUE = (

@@ -7,10 +7,18 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from flar.domain import documents
-from flar.domain.credentials import Credential, Destination, destination, without_scheme
+from flar.domain.credentials import (
+    REGISTRIES,
+    Credential,
+    Destination,
+    Shape,
+    destination,
+    placeholder,
+    without_scheme,
+    without_tokens,
+)
 from flar.domain.documents import Document
 
-FLAG = "--grant registries"
 # A server may keep its files apart from its index, so these count on the whole host.
 _FILES = (".tgz", ".whl", ".metadata", ".tar.gz", ".zip", ".crate", "/download")
 _DOWNLOADS = (
@@ -181,8 +189,11 @@ class Registries:
 
     def _mask(self, what: str, base: str, value: str) -> str:
         targets = tuple(filter(None, [destination(base, _DOWNLOADS, ("authorization",))]))
-        name = f"{what} for {base.partition('//')[2].partition('?')[0].rstrip('/')}"
-        self.credentials[name] = Credential.of(name, value, self._key, targets, FLAG)
+        place = base.partition("//")[2].partition("?")[0].rstrip("/")
+        name = f"{what} for {without_tokens(place)}"
+        if "***" in name:
+            name += f" ({placeholder(place, Shape(), self._key)[-4:]})"
+        self.credentials[name] = Credential.of(name, value, self._key, targets, REGISTRIES)
         self.hosts += targets
         return self.credentials[name].placeholder
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from flar.adapters.parsing import formats
+from flar.domain.credentials import REGISTRIES
 from flar.domain.documents import Document
 from flar.domain.errors import UsageError
 from flar.domain.paths import absolute
@@ -14,7 +15,6 @@ from flar.domain.workspace import Host
 
 Read = Callable[[str, int], bytes | None]
 _MAX_FILE, _MAX_BUNDLE = 1 << 20, 16 << 20
-_WHY = "--grant registries"
 _CERTIFICATES = rb"(?s)-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----"
 
 
@@ -115,7 +115,9 @@ def for_the_sandbox(host: Host, read: Read, key: bytes, own_ca: bytes) -> PlanFr
     for path, document in ((".config/uv/uv.toml", uv), (".cargo/config.toml", cargo)):
         files[f"{home}/{path}"] = formats.dump(document, "toml") if document else b""
     return PlanFragment(
-        files=tuple(PrivateFile(path, content, _WHY) for path, content in files.items() if content),
+        files=tuple(
+            PrivateFile(path, content, REGISTRIES) for path, content in files.items() if content
+        ),
         credentials=tuple(registries.credentials.values()),
         authorities=tuple(authorities),
         mirrors=tuple(dict.fromkeys(each.authority for each in registries.hosts)),

@@ -15,6 +15,7 @@ from flar.adapters.parsing import formats
 from flar.domain import documents, layers, reconcile
 from flar.domain.agent import HomeFile, RefreshRules
 from flar.domain.documents import Document
+from flar.domain.homefiles import LOGIN_FILE, SETTINGS_FILE
 from flar.domain.paths import within
 from flar.domain.plan import PrivateFile, private_folder
 
@@ -220,7 +221,7 @@ class PrivateCopy:
 class SettingsFile(PrivateCopy):
     """Copied at the launch, and looked at again when the run has ended."""
 
-    why = "settings"
+    why = SETTINGS_FILE
 
     def save(self, sandbox_home: Tree) -> None:
         inside = self._inside(sandbox_home)
@@ -270,7 +271,7 @@ class SettingsFile(PrivateCopy):
 class LoginFile(PrivateCopy):
     """Follows the host's login while the run lasts. Nothing ever goes the other way."""
 
-    why = "login"
+    why = LOGIN_FILE
 
     def __init__(self, rules: HomeFile, path: str, context: HomeContext, kept: KeptFiles) -> None:
         super().__init__(rules, path, context, kept)

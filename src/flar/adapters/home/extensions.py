@@ -54,6 +54,8 @@ class Extensions:
         for path in self._expand(profile.command_files):
             raw = self._view.read(path, formats.MAX_DOCUMENT)
             source = resolve_links(path)[1]
+            if raw and references.holds_secret(raw.decode(errors="replace")):
+                found.secrets.append(f"the file {source}")
             for line in references.commands_in(raw and formats.parse_untrusted(raw, "json")):
                 found.add_command(line, source)
         found.follow()

@@ -48,8 +48,20 @@ class AgentHome(NamedTuple):
     @property
     def is_login_made_inside(self) -> bool:
         """By the user, or by a command that prints the key."""
-        has_command = any(map(self.files.values, self.profile.key_commands))
-        return has_command or not self.masks.masking.providers
+        return bool(self._key_commands) or not self.masks.masking.providers
+
+    @property
+    def _key_commands(self) -> list[str]:
+        return [each for each in self.profile.key_commands if any(self.files.values(each))]
+
+    def real_secrets(self) -> list[str]:
+        names = self.masks.real_secrets()
+        for file, _, path in (each.partition(":") for each in self._key_commands):
+            names.append(f"what {path} in {file.lstrip('*')} prints")
+        own = self.profile.login.servers.file
+        if own and ROOT.kind(f"{self.files.kept.store.home}/{own}") == "file":
+            names.append(f"the file {own}")
+        return names
 
     def real_keys(self) -> set[str]:
         """Of a login that was kept from inside, any word of its files may be the key."""
@@ -158,7 +170,7 @@ class HomePlanner:
             variables=tuple(variables),
             files=(*filter(None, (copy.planned() for copy in home.copies)), *overrides),
             secrets=(*masks.secrets(), *(servers.secrets(masks.masking) if servers else ())),
-            real_secrets=(*masks.real_secrets(), *shown.references.secrets),
+            real_secrets=(*home.real_secrets(), *shown.references.secrets),
             hosts=hosts,
             notices=(
                 *providers.hints(profile, files, policy),
