@@ -94,6 +94,37 @@ def test_a_login_can_be_saved_by_rename_and_leaves_no_copy(scene, agent, path):
     assert "t0ken-three" in scene.inside(f"cat ~/{path}", "-m", agent, *TOKEN).stdout
 
 
+@pytest.mark.parametrize(("first", "second"), [("token", "guarded"), ("guarded", "copy")])
+def test_a_real_login_does_not_reach_a_live_run_in_another_mode(scene, first, second):
+    path = LOGINS["codex"]
+    scene.write(path, token("t0ken", "codex"))
+    script = f"cp ~/{path} ~/.codex/new; mv ~/.codex/new ~/{path}; echo saved; read x"
+    run = scene.start(script, "-m", "codex", "--login", first)
+    assert run.stdout.readline() == "saved\n"
+    done = scene.flar("exec", "-m", "codex", "--login", second, "true", status=125)
+    assert "Use the same --login" in done.stderr
+    scene.inside("true", "-m", "codex", "--login", first)
+    run.communicate("\n")
+    seen = scene.inside(f"cat ~/{path}", "-m", "codex", "--login", second).stdout
+    assert ("t0ken" in seen) == (second == "copy")
+
+
+def test_a_key_of_the_hosts_that_was_saved_inside_comes_back_as_a_placeholder(scene):
+    scene.env["CODEX_API_KEY"], path = "t0ken-of-the-host", LOGINS["codex"]
+    scene.inside(
+        f'echo {{\\"OPENAI_API_KEY\\": \\"$CODEX_API_KEY\\"}} > ~/{path}', "-m", "codex", *TOKEN
+    )
+    assert "t0ken" in scene.inside(f"cat ~/{path}", "-m", "codex", *TOKEN).stdout
+    assert "flar-placeholder-" in scene.inside(f"cat ~/{path}", "-m", "codex").stdout
+    assert "t0ken" not in scene.everything_visible("-m", "codex")
+
+
+def test_claude_saves_its_login_apart_so_its_modes_can_mix(scene):
+    scene.write(LOGINS["claude"], token("t0ken", "claude"))
+    scene.start("read x", "-m", "claude", *TOKEN)
+    assert "t0ken" not in scene.everything_visible("-m", "claude")
+
+
 @pytest.mark.parametrize("victims", ["flar", "flar and its sentry"])
 def test_what_a_kill_leaves_is_gone_by_the_next_launch(scene, victims):
     path, marker = LOGINS["reasonix"], uuid.uuid4().hex
@@ -261,9 +292,7 @@ def test_an_absurdly_nested_setting_is_not_kept(scene):
 def test_a_login_that_the_host_ends_is_not_kept(scene):
     login = scene.write(LOGINS["claude"], oauth("t0ken", 60))
     run = scene.start(
-        f"read x; sleep 1.5; {save('.flar/.credentials.json', oauth('t0ken2', 999))}",
-        "-m",
-        "claude",
+        f"read x; {save('.flar/.credentials.json', oauth('t0ken2', 999))}", "-m", "claude"
     )
     login.unlink()
     run.communicate("\n")

@@ -8,12 +8,13 @@ import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from support.company import private_authority
 from support.isolation import HOST_A
-from support.scene import bytes_below, signal_all, wait_for
+from support.scene import bytes_below, processes_with, signal_all, wait_for
 from support.vendor import CODEX, FIRST, Vendor, behind_a_proxy, jwt
 
 import flar
@@ -257,13 +258,38 @@ def test_the_answer_is_saved_even_if(hostile, scene, how):
     assert json.loads(hostile.login.read_text())["tokens"]["account_id"] == "1"
 
 
+def test_a_refresh_process_that_dies_is_reported(hostile, scene):
+    go_on = threading.Event()
+    hostile.vendor.before_answer = lambda: go_on.wait(30)
+    run = scene.start(hostile.post(), *hostile.flags)
+    wait_for(lambda: hostile.vendor.spent)
+    signal_all([refresh_process(run)], 9)
+    output, said = run.communicate()
+    go_on.set()
+    assert output.endswith(" 503\n")
+    assert "could not be refreshed: flar's refresh process ended with signal 9" in said
+
+
+def refresh_process(run):
+    for pid in processes_with("credentials.refresh import"):
+        with suppress(FileNotFoundError):
+            if f"PPid:\t{run.pid}\n" in Path(f"/proc/{pid}/status").read_text():
+                return pid
+    return None
+
+
+def is_sleeping(pid):
+    """As between two attempts at a lock."""
+    return pid and "nanosleep" in Path(f"/proc/{pid}/wchan").read_text()
+
+
 def test_the_agents_own_lock_is_respected_and_a_linked_login_stays_a_link(hostile, scene):
     real = hostile.login.rename(scene.folder("vault") / "auth.json")
     hostile.login.symlink_to(real)
     with open(scene.home / ".codex/auth.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         run = scene.start(hostile.post(), *hostile.flags)
-        time.sleep(1.5)
+        wait_for(lambda: is_sleeping(refresh_process(run)))
         assert not hostile.vendor.requests
     assert run.communicate()[0].endswith(" 200\n")
     assert hostile.login.is_symlink()

@@ -199,11 +199,14 @@ def test_without_the_grant_npm_names_it_and_a_live_run_can_gain_it(scene, server
     assert run.communicate("\n")[0] == "1.0.0\n"
 
 
-def test_a_file_in_the_project_does_not_choose_where_a_token_goes(scene, server):
+def test_a_file_that_a_sandbox_could_write_does_not_choose_where_a_token_goes(scene):
     planted = scene.write(scene.project / "npmrc", "//mirror.example.com/:_authToken=${GH_TOKEN}")
     (scene.home / ".npmrc").symlink_to(planted)
-    done = scene.inside("test ! -e ~/.npmrc", "--grant", "registries", env={"GH_TOKEN": TOKEN})
-    assert "no mirror or token" in done.stderr
+    scene.env["GH_TOKEN"] = TOKEN
+    scene.inside("test -e ~/.npmrc", "--grant", "registries", cwd=scene.other)
+    for folder in (scene.project, scene.other):
+        done = scene.inside("test ! -e ~/.npmrc", "--grant", "registries", cwd=folder)
+        assert ".npmrc is not used" in done.stderr
 
 
 def test_a_damaged_file_is_named_and_not_quoted(scene):

@@ -1,7 +1,7 @@
 import pytest
 
 from flar.domain import reconcile
-from flar.domain.access import access_of, folder_name, of_writers
+from flar.domain.access import access_of, folder_name, may_share_home, of_writers
 from flar.domain.agent import HomeFile, RefreshRules
 from flar.domain.policy import DEFAULTS
 from flar.domain.reconcile import LoginState
@@ -135,3 +135,19 @@ def test_access_holds_no_value_and_no_order():
 def test_overlapping_runs_count_as_the_least(recorded, is_alone, writers):
     recorded = None if recorded is None else frozenset(recorded)
     assert of_writers(recorded, frozenset("ab"), is_alone) == set(writers)
+
+
+@pytest.mark.parametrize(
+    ("writers", "exposed", "mode", "is_exposing", "may"),
+    [
+        ([], "", "guarded", False, True),
+        ([], "", "token", False, True),
+        ([], "", "token", True, False),
+        (["login token"], "", "token", True, True),
+        (["login token"], "token", "token", True, True),
+        (["login token"], "token", "guarded", False, False),
+        (["login copy"], "copy", "token", True, False),
+    ],
+)
+def test_a_home_with_a_real_login_is_shared_in_one_mode(writers, exposed, mode, is_exposing, may):
+    assert may_share_home(frozenset(writers), exposed, mode, is_exposing) == may

@@ -44,3 +44,14 @@ def folder_name(access: Access) -> str:
         return "default"
     text = "\0".join(sorted(access))
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]
+
+
+def may_share_home(writers: Access | None, exposed: str, mode: str, is_exposing: bool) -> bool:
+    """Whether a run with this login mode can start beside the live ones.
+
+    An agent can save its login there at any time. `exposed` is the mode of live runs that would
+    save a real one of the host's, and `is_exposing` says whether this run would.
+    """
+    if exposed:
+        return exposed == mode
+    return not is_exposing or f"login {mode}" in (writers or ())

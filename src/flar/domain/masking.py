@@ -27,7 +27,7 @@ _HEADER_LINE = r"(?m)^[ \t]*([\w-]+)[ \t]*:[ \t]*(\S.*?)[ \t\r]*$"
 # In the user's own settings. Its value goes only into that same header, so this can be wide.
 _KEY_HEADER = r"(?i)(key|token|secret|auth|authorization|password|credentials?|cookie|[-_]pat)$"
 _FAR_FUTURE = 4102444800
-_TAIL = 20
+_TAIL, _SHORTEST = 20, 12
 
 
 class Source(NamedTuple):
@@ -70,6 +70,14 @@ class Masking(NamedTuple):
         for keys, new in edits:
             documents.at(document, keys[:-1])[keys[-1]] = new
         return document
+
+    def without_real_values(self, kept: bytes) -> bytes:
+        """For what another run has saved, which may have had them. Some agents note a key's end."""
+        for each in self.credentials:
+            pairs = (each.value, each.placeholder), (each.value[-_TAIL:], each.placeholder[-_TAIL:])
+            for real, placeholder in pairs if len(each.value) >= _SHORTEST else ():
+                kept = kept.replace(real.encode(errors="surrogateescape"), placeholder.encode())
+        return kept
 
 
 class _Found(NamedTuple):

@@ -110,10 +110,21 @@ class Refresher:
                     stdin=pickle.dumps(job),
                     capture_stdout=True,
                     stderr=subprocess.DEVNULL,
+                    check=False,
                     cwd="/",
                     start_new_session=True,
                 )
-                outcome: Outcome = pickle.loads(done.stdout)
+                outcome = _outcome(done.returncode, done.stdout)
                 if outcome.problem:
                     self._sandbox.report(Finding(_FAILED.format(what, outcome.problem)))
         return outcome
+
+
+def _outcome(status: int, output: bytes) -> Outcome:
+    """What the process printed on failing is not shown, since it may quote a token."""
+    if status == 0 and output:
+        outcome: Outcome = pickle.loads(output)
+        return outcome
+    how = f"signal {-status}" if status < 0 else f"status {status}"
+    problem = f"flar's refresh process ended with {how}, perhaps before it saved the new token"
+    return Outcome(503, {"error": "temporarily_unavailable"}, problem)

@@ -16,6 +16,7 @@ from flar.adapters.credentials.keyring.reader import KeyringReader
 from flar.adapters.credentials.registry_files import Read
 from flar.adapters.host.view import View
 from flar.adapters.linux.safefs import resolve_links
+from flar.adapters.state.writable import was_ever_writable
 from flar.domain.credentials import Credential, Shape, destination, is_local
 from flar.domain.errors import KeyringError
 from flar.domain.masking import reachable
@@ -25,6 +26,10 @@ from flar.domain.run import Run
 from flar.domain.workspace import Host
 
 GRANTS = ("gh", "registries")
+_UNTRUSTED = (
+    "{} is not used, since it is in, or leads through, a folder that a sandbox could write. "
+    "Check it, and put a copy in its place that is outside any project."
+)
 _WRAPPER = """\
 #!/bin/sh
 # flar: names the grant that {program} may lack.
@@ -69,7 +74,8 @@ class ToolGrants:
         return fragment._replace(files=(*fragment.files, *wrappers))
 
     def granted(self, run: Run, grants: Collection[str]) -> PlanFragment:
-        read, steps, parts = self._reader(run), list[Step](), []
+        untrusted: list[str] = []
+        read, steps, parts = self._reader(run, untrusted), list[Step](), []
         if "gh" in grants:
             parts.append(self._gh(read, steps))
         if "registries" in grants:
@@ -86,19 +92,25 @@ class ToolGrants:
             mirrors=tuple(name for part in parts for name in part.mirrors),
             vendor_hosts=tuple(t.authority for each in credentials for t in each.destinations),
             authorities=tuple(bundle for part in parts for bundle in part.authorities),
-            notices=tuple(notice for part in parts for notice in part.notices),
+            notices=(
+                *(_UNTRUSTED.format(path) for path in dict.fromkeys(untrusted)),
+                *(notice for part in parts for notice in part.notices),
+            ),
             steps=(*steps, *fragment.steps),
         )
 
-    def _reader(self, run: Run) -> Read:
-        """A file that a sandbox can write must not choose where a token goes."""
+    def _reader(self, run: Run, untrusted: list[str]) -> Read:
+        """A file that a sandbox could write must not choose where a token goes."""
         writable = [run.workspace.root, *(resolve_links(path)[1] for path in run.policy.rw)]
         view = View(self._host, run.workspace, {})
 
         def read(path: str, limit: int) -> bytes | None:
             links, real = resolve_links(path)
-            is_own = not any(within_any(step, writable) for step in (real, *dict(links)))
-            return view.read(path, limit) if is_own else None
+            steps = (real, *dict(links))
+            if any(within_any(s, writable) for s in steps) or was_ever_writable(self._host, steps):
+                untrusted.extend([path] if os.path.exists(path) else [])
+                return None
+            return view.read(path, limit)
 
         return read
 
@@ -149,7 +161,7 @@ class ToolGrants:
 
     def _wrappers(self, run: Run, granted: Collection[str]) -> list[PrivateFile]:
         """Only for tools that the user has, and has set up."""
-        host, read, wanted = self._host, self._reader(run), []
+        host, read, wanted = self._host, View(self._host, run.workspace, {}).read, []
         if "gh" not in granted and github_cli.may_have_login(host):
             # gh ends with 4 when it has no login, and `gh auth` with 1.
             test = '[ $status = 4 ] || [ "$status ${1-}" = "1 auth" ]'

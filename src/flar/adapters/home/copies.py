@@ -6,6 +6,7 @@ These classes observe and apply; `domain.reconcile` decides.
 """
 
 import os
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from flar.adapters.home.host_file import HomeContext, HostFile
@@ -13,7 +14,7 @@ from flar.adapters.home.kept import KeptFiles
 from flar.adapters.linux.safefs import ROOT, RefusedFileError, Tree, resolve_links
 from flar.adapters.parsing import formats
 from flar.domain import documents, layers, reconcile
-from flar.domain.agent import HomeFile, RefreshRules
+from flar.domain.agent import HomeFile, Profile, RefreshRules
 from flar.domain.documents import Document
 from flar.domain.homefiles import LOGIN_FILE, SETTINGS_FILE
 from flar.domain.paths import within
@@ -57,6 +58,8 @@ class PrivateCopy:
         self.forced: dict[str, Any] = dict(rules.force)
         self.masks: Masking
         """Set before the copy is planned. All that the host's file gives passes through it."""
+        self.mask_kept: Callable[[bytes], bytes] = bytes
+        """The same, for what the store gives. Until then, that is only asked whether it exists."""
         self.given: bytes | None = None
         self.handed_in: bytes | None = None
         """What flar itself has last put in. `given` also follows what was kept from inside."""
@@ -67,6 +70,10 @@ class PrivateCopy:
     def is_by_access(self) -> bool:
         """Whether the file can make the agent run a command."""
         return True
+
+    def is_saved_in_home(self, profile: Profile) -> bool:
+        """Whether the agent, saving by rename, would put it where the project's other runs look."""
+        return self._in_store and self.rules.folder_variable not in profile.environment
 
     def planned(self) -> PrivateFile | None:
         self.given = self.handed_in = self.content()
@@ -163,7 +170,8 @@ class PrivateCopy:
         return formats.parse_untrusted(raw, self.rules.format) or {}
 
     def _read(self, name: str, pending: Changes) -> bytes | None:
-        return pending[name] if name in pending else self._store.read(name)
+        content = pending[name] if name in pending else self._store.read(name)
+        return content and self.mask_kept(content)
 
     def _write(self, changes: Changes) -> None:
         for name, content in changes.items():
@@ -302,7 +310,7 @@ class LoginFile(PrivateCopy):
             came_from_host=self._came_from_host,
             exists_inside=inside is not None,
             changed_inside=inside != self.given,
-            changed_in_store=self._store.read(name) not in (None, inside),
+            changed_in_store=self._read(name, {}) not in (None, inside),
         )
         action = reconcile.for_login(state)
         if action == "copy_in":

@@ -10,15 +10,16 @@ from collections.abc import Iterable, Iterator
 from flar.adapters.linux.safefs import ROOT, Tree
 from flar.adapters.state.store import FolderStore, FolderStores
 from flar.adapters.state.unlocking import unlock
-from flar.domain.access import Access, folder_name, of_writers
+from flar.domain.access import Access, folder_name, may_share_home, of_writers
 from flar.domain.agent import Profile
-from flar.domain.errors import FlarError
+from flar.domain.errors import FlarError, SandboxError
 from flar.domain.layers import Layer
 from flar.domain.paths import parents
 from flar.domain.workspace import Host, Workspace
 
 _WRITERS = "access.json"
 _FROM_HOST = "lent"
+_EXPOSED = "real-login"
 _BY_ACCESS = "by-access"
 _MOUNT_POINTS = "mount-points"
 
@@ -90,6 +91,23 @@ class KeptFiles:
 
     def record_from_host(self, names: set[str]) -> None:
         self.store.write_names(_FROM_HOST, names)
+
+    def join(self, mode: str, is_exposing: bool, is_alone: bool) -> None:
+        """Raises if a real login could pass between this run and a live one."""
+        exposed = "" if is_alone else (self.store.read(_EXPOSED) or b"").decode(errors="replace")
+        if not (is_alone or may_share_home(self._writers(), exposed, mode, is_exposing)):
+            raise SandboxError(
+                f"{self.store.owner} is live in this project with "
+                f"{f'--login {exposed}' if exposed else 'another --login'}, and the two runs would "
+                "share a home in which one may save a real login. Use the same --login, or end "
+                "that run."
+            )
+        if is_exposing or is_alone:
+            self.store.write(_EXPOSED, mode.encode() if is_exposing else None)
+
+    def forget_mode(self) -> None:
+        """When the last run ends."""
+        self.store.write(_EXPOSED, None)
 
     def withheld(self, profile: Profile, host_home: str, names: list[str]) -> list[str]:
         """For the first run with this access: what other runs have made that it does not get."""

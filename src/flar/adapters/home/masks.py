@@ -35,7 +35,7 @@ class Masks:
         self.masking = self._mask()
         self._given = self.masking.credentials
         for copy in copies:
-            copy.masks = self
+            copy.masks, copy.mask_kept = self, self.kept
 
     def update(self) -> None:
         """After a login file has changed on the host."""
@@ -61,6 +61,9 @@ class Masks:
             elif place in self.masking.places or any(documents.matches(name, p) for p in known):
                 lines.append(f"{line}\n")
         return "".join(lines).encode(errors="surrogateescape")
+
+    def kept(self, content: bytes) -> bytes:
+        return self.masking.without_real_values(content)
 
     def variables(self, passed: Sequence[Variable]) -> list[Variable]:
         """A variable that a setting names is safe to add, as a placeholder."""

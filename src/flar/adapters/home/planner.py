@@ -54,6 +54,14 @@ class AgentHome(NamedTuple):
     def _key_commands(self) -> list[str]:
         return [each for each in self.profile.key_commands if any(self.files.values(each))]
 
+    @property
+    def saves_secrets_in_home(self) -> bool:
+        """Of those that a guarded run has as placeholders. The host can log in at any time."""
+        labels = {place.label for place in self.masks.masking.places}
+        copies = (each for each in self.copies if each in self.logins or each.name in labels)
+        is_masked = bool(self.profile.credentials or self.profile.login.rotation)
+        return is_masked and any(each.is_saved_in_home(self.profile) for each in copies)
+
     def real_secrets(self) -> list[str]:
         names = self.masks.real_secrets()
         for file, _, path in (each.partition(":") for each in self._key_commands):
@@ -160,7 +168,8 @@ class HomePlanner:
         ]
         home = AgentHome(profile, files, logins.files, masks)
         link = Step(
-            f"link {name}'s login and settings into its home", partial(_prepare, home, mount_points)
+            f"link {name}'s login and settings into its home",
+            partial(_prepare, home, policy.login or "", mount_points),
         )
         endpoints = providers.endpoints(profile, files)
         hosts = (*profile.hosts, *(each for each, _ in endpoints), *masks.masking.providers)
@@ -265,15 +274,16 @@ def _notices(home: AgentHome, logins: Logins) -> list[str]:
     return notices
 
 
-def _prepare(home: AgentHome, mount_points: list[str]) -> None:
+def _prepare(home: AgentHome, mode: str, mount_points: list[str]) -> None:
     kept, path = home.files.kept, home.files.context.home
     with kept.store.changing():
+        is_alone = kept.store.has_one_user()
+        kept.join(mode, mode in ("token", "copy") and home.saves_secrets_in_home, is_alone)
         unlock(ROOT, kept.store.home)
         for copy in home.copies:
             copy.recover()
         with ROOT.sub(kept.store.home) as tree:
             extensions.drop_stale_mount_points(tree, home.profile, path)
-        is_alone = kept.store.has_one_user()
         kept.reset_mount_points(mount_points)
         kept.switch_to_own(home.profile, path, home.lacking_on_host, is_alone)
         kept.record_from_host({copy.name for copy in home.copies if copy.on_host.raw is not None})

@@ -72,6 +72,8 @@ class HomeSync:
                 is_alone = store.has_one_user()
                 for copy in home.copies:
                     copy.relink(is_alone)
+                if is_alone:
+                    home.files.kept.forget_mode()
 
     def _watch(self, inotify: Inotify) -> bool:
         """Watches the nearest existing folder of each file. False if one cannot be watched."""
