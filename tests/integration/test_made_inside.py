@@ -37,6 +37,15 @@ def words(scene, paths, *flags):
     return re.findall("WORD_([A-Z]+)", output)
 
 
+def test_a_run_with_limits_starts_with_a_copy_and_gives_nothing_back(scene):
+    paths, limited = FILES["claude"][:3], ("-m", "claude", "-network", "restricted")
+    scene.inside(create(paths, "WORD_PLAIN"), "-m", "claude")
+    assert words(scene, paths, *limited) == ["PLAIN"] * 3
+    assert scene.inside(create(paths, "WORD_LIMITED"), *limited).stderr == ""
+    assert words(scene, paths, "-m", "claude") == ["PLAIN"] * 3
+    assert words(scene, paths, *limited) == ["LIMITED"] * 3
+
+
 def test_no_agent_gets_what_another_agents_run_made(scene):
     everything = [path for paths in FILES.values() for path in paths]
     everything += [".agents/skills/s/SKILL.md", ".claude/skills/s/SKILL.md"]

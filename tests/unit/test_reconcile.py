@@ -107,8 +107,11 @@ def test_a_refresh_is_no_unsaved_change(now, differs):
     [
         ({"ask": True}, False),
         ({"devices": ("gpu",)}, False),
-        ({"network": "none", "publish": (80,), "history": "shared"}, True),
-        ({"ro": ("/p/docs",), "hide": ("/p/.env",)}, True),
+        ({"publish": (80,), "history": "shared"}, True),
+        ({"network": "none"}, False),
+        ({"network": "restricted"}, False),
+        ({"ro": ("/p/docs",)}, False),
+        ({"hide": ("/p/.env",)}, False),
         ({"env": ("A",)}, False),
         ({"ro": ("/notes",)}, False),
         ({"rw": ("/p/.git/hooks",)}, False),
@@ -121,6 +124,12 @@ def test_a_refresh_is_no_unsaved_change(now, differs):
 )
 def test_what_counts_as_access(change, is_default):
     assert (folder_name(access_of(DEFAULTS._replace(**change), "/p")) == "default") == is_default
+
+
+def test_overlapping_runs_count_as_having_all_their_limits_wherever_the_project_is():
+    one, other = DEFAULTS._replace(hide=("/p/.env",)), DEFAULTS._replace(network="restricted")
+    both = access_of(other._replace(hide=("/moved/.env",)), "/moved")
+    assert of_writers(access_of(one, "/p"), access_of(other, "/p"), False) == both
 
 
 def test_access_holds_no_value_and_no_order():

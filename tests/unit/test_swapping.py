@@ -14,13 +14,13 @@ from flar.domain.account import OwnAccount
 from flar.domain.credentials import (
     Credential,
     Shape,
-    claims_of,
     destination,
     parse_secret,
     placeholder,
 )
 from flar.domain.masking import ENVIRONMENT, Source
 from flar.domain.outcomes import Outcomes
+from flar.domain.refresh import claims_of
 from flar.domain.registries import Registries
 from flar.domain.scrubbing import FrameScrubber, Scrubber, spellings
 from flar.domain.swapping import Request, SwapRefusedError

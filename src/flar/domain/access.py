@@ -1,4 +1,4 @@
-"""What a run was given of the user's, beyond the project and the public internet.
+"""What a run was given of the user's beyond the project and the internet, or denied of those.
 
 Settings, hooks and MCP servers made in a sandbox apply only to runs with the same access.
 Otherwise a run with none could leave a command behind for a later run that holds a secret.
@@ -10,6 +10,7 @@ from flar.domain.paths import within
 from flar.domain.policy import Settings
 
 Access = frozenset[str]
+_LIMIT = "limit "
 
 
 def access_of(policy: Settings, root: str) -> Access:
@@ -20,7 +21,6 @@ def access_of(policy: Settings, root: str) -> Access:
     items += [f"host {rule}" for rule in policy.allow_hosts]
     items += [f"grant {grant}" for grant in policy.grants]
     items += [f"device {device}" for device in policy.devices]
-    items += [f"device {device}" for device in policy.devices]
     if policy.ask:
         # Its approvals stand between the agent and the project, and settings can turn them off.
         items.append("ask")
@@ -29,14 +29,27 @@ def access_of(policy: Settings, root: str) -> Access:
     items += [f"secret {secret}" for secret in policy.secrets]
     if policy.login in ("token", "copy"):
         items.append(f"login {policy.login}")
-    return frozenset(items)
+    limits = [f"hide {rule}" for rule in policy.hide]
+    limits += [f"ro {path}" for path in policy.ro if within(path, root)]
+    limits += {"restricted": ["internet"], "none": ["internet", "vendor"]}.get(
+        policy.network or "", []
+    )
+    # Without the root, these stay the same when the project moves.
+    return frozenset((*items, *(_LIMIT + each.replace(f"{root}/", "") for each in limits)))
 
 
 def of_writers(recorded: Access | None, own: Access, is_alone: bool) -> Access:
     """The access to file new settings under. Runs that overlap share the agent's home, so what
     is written there counts as written by the one with the least.
     """
-    return own if is_alone or recorded is None else recorded & own
+    if is_alone or recorded is None:
+        return own
+    return recorded & own | {each for each in recorded | own if each.startswith(_LIMIT)}
+
+
+def without_limits(access: Access) -> Access:
+    """What was made with this is no danger to a run that has the limits too."""
+    return frozenset(each for each in access if not each.startswith(_LIMIT))
 
 
 def folder_name(access: Access) -> str:

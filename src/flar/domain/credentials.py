@@ -3,13 +3,12 @@
 import hashlib
 import json
 import re
-from binascii import a2b_base64, b2a_base64
-from contextlib import suppress
+from binascii import b2a_base64
 from typing import NamedTuple
 
 from flar.domain import documents
 from flar.domain.egress import is_localhost, normal_name
-from flar.domain.refresh import RefreshPlan
+from flar.domain.refresh import RefreshPlan, claims_of
 
 MARK = "flar-placeholder-"
 LOGIN, SECRET, REGISTRIES = "--login token", "--secret", "--grant registries"
@@ -109,15 +108,6 @@ def without_tokens(url: str) -> str:
 
 def without_scheme(header_value: str) -> str:
     return re.sub(r"(?i)^(?:bearer|token|basic|apikey|api-key) +", "", header_value.strip())
-
-
-def claims_of(token: str) -> documents.Document | None:
-    """None unless it is a JWT."""
-    with suppress(ValueError, RecursionError):
-        _, payload, _ = token.split(".")
-        claims = json.loads(a2b_base64(payload.replace("-", "+").replace("_", "/") + "=="))
-        return claims if isinstance(claims, dict) else None
-    return None
 
 
 def _encoded(document: documents.Document) -> str:

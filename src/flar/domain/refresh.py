@@ -190,9 +190,14 @@ def expiry(login: Document, rules: RefreshRules) -> float | None:
     for stated in documents.select(login, rules.lifetimes.get("expires_in", "")):
         if isinstance(stated, int | float):
             return stated / rules.per_second
-    with suppress(ValueError, LookupError, TypeError):
-        claims = token(login, rules, "access_token").split(".")[1]
-        return float(
-            json.loads(a2b_base64(claims.replace("-", "+").replace("_", "/") + "=="))["exp"]
-        )
+    end = (claims_of(token(login, rules, "access_token")) or {}).get("exp")
+    return end if isinstance(end, int | float) else None
+
+
+def claims_of(token: str) -> Document | None:
+    """None unless it is a JWT."""
+    with suppress(ValueError, RecursionError):
+        _, payload, _ = token.split(".")
+        claims = json.loads(a2b_base64(payload.replace("-", "+").replace("_", "/") + "=="))
+        return claims if isinstance(claims, dict) else None
     return None

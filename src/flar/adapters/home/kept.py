@@ -6,11 +6,12 @@ Logins and first-run answers apply to every run. All else applies to runs with t
 import json
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
-from flar.adapters.linux.safefs import ROOT, Tree
+from flar.adapters.linux.safefs import ABSENT, ROOT, RefusedFileError, Tree
 from flar.adapters.state.store import FolderStore, FolderStores
 from flar.adapters.state.unlocking import unlock
-from flar.domain.access import Access, folder_name, may_share_home, of_writers
+from flar.domain.access import Access, folder_name, may_share_home, of_writers, without_limits
 from flar.domain.agent import Profile
 from flar.domain.errors import FlarError, SandboxError
 from flar.domain.layers import Layer
@@ -27,7 +28,10 @@ _MOUNT_POINTS = "mount-points"
 class KeptFiles:
     def __init__(self, store: FolderStore, access: Access) -> None:
         self.store, self._access = store, access
-        self.own_folder = _folder(access)
+        self.own_folder = self._start_folder = _folder(access)
+        if (wider := without_limits(access)) != access and not ROOT.kind(self._path(access)):
+            # The first run with these limits starts with a copy.
+            self._start_folder = _folder(wider)
 
     def shared(self, name: str) -> str:
         """The store's record of a login, or of the answers in a settings file."""
@@ -36,9 +40,9 @@ class KeptFiles:
     def to_read(self, name: str) -> str:
         """The store's record of a whole settings file."""
         # Format 1 kept these with the answers. They go to the first run that opens the store.
-        return (
-            self.shared(name) if self._writers() is None else f"{self.own_folder}/{_record(name)}"
-        )
+        if self._writers() is None:
+            return self.shared(name)
+        return f"{self._start_folder}/{_record(name)}"
 
     def to_write(self, name: str) -> str:
         writers = self._writers()
@@ -72,7 +76,7 @@ class KeptFiles:
         """Where the entries are that were added inside to one of the host's folders."""
         return f"{self.store.path}/{self.own_folder}/{_open_folder(pattern)}"
 
-    def reset_mount_points(self, paths: Iterable[str]) -> None:
+    def _reset_mount_points(self, paths: Iterable[str]) -> None:
         """`paths` are those in the open folders. What the host has removed since must go."""
         record, folder = (
             f"{self.own_folder}/{_MOUNT_POINTS}",
@@ -114,6 +118,8 @@ class KeptFiles:
         writers = self._writers()
         if writers is None or ROOT.kind(f"{self.store.path}/{self.own_folder}"):
             return []
+        if _folder(writers) == self._start_folder:
+            return []
         found = [name for name in names if self.store.read(self.to_write(name))]
         layers = f"{self.store.path}/{_folder(writers)}/layer"
         found += [
@@ -127,7 +133,12 @@ class KeptFiles:
         return found
 
     def switch_to_own(
-        self, profile: Profile, host_home: str, names: list[str], is_alone: bool
+        self,
+        profile: Profile,
+        host_home: str,
+        names: list[str],
+        is_alone: bool,
+        mount_points: Iterable[str],
     ) -> None:
         """Leaves in the agent's home only the extensions that were made with this run's access.
 
@@ -156,10 +167,17 @@ class KeptFiles:
                             f"{store.path}/{folder}/home/{name}/{entry}",
                         )
             store.write(_WRITERS, json.dumps(sorted(updated)).encode())
+            if self._start_folder != self.own_folder:
+                _copy_missing(f"{store.path}/{self._start_folder}", self._path(self._access))
+                self._start_folder = self.own_folder
+            self._reset_mount_points(mount_points)
             if ROOT.kind(stored):
                 with ROOT.sub(stored) as own:
                     for name in list(_made_inside(own, profile, host_home, names)):
                         _move(own, name, home, name)
+
+    def _path(self, access: Access) -> str:
+        return f"{self.store.path}/{_folder(access)}"
 
     def _writers(self) -> Access | None:
         """The access of the runs that wrote what is in the agent's home now."""
@@ -215,6 +233,21 @@ class StoredLayers:
                         for name in _made_inside(home, profile, host_home, []):
                             if home.kind(name) != "link" and not _is_empty(home, name, ".system"):
                                 yield f"{top}/{name}", name
+
+
+def _copy_missing(source: str, dest: str) -> None:
+    """All but caches. A sandbox wrote these, so what cannot be read as a file is left out."""
+    if not ROOT.kind(source):
+        return
+    with Tree.at(source, force_access=True) as old, Tree.at(dest, force_access=True) as new:
+        for path, kind in old.walk(""):
+            if path.partition("/")[0] == "caches" or new.kind(path):
+                continue
+            with suppress(RefusedFileError, *ABSENT):
+                if kind == "file":
+                    old.copy(path, new, path)
+                elif kind == "link":
+                    new.link(path, old.link_text(path))
 
 
 def _is_empty(tree: Tree, name: str, but: str = "") -> bool:

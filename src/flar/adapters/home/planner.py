@@ -269,7 +269,8 @@ def _notices(home: AgentHome, logins: Logins) -> list[str]:
     if withheld := files.kept.withheld(home.profile, files.context.home, home.lacking_on_host):
         notices.append(
             f"{name}'s {', '.join(withheld[:5])}: made inside by a run with other variables, "
-            "paths or ports, so not used in this one. To use one everywhere, put it on the host."
+            "paths, ports or limits, so not used in this one. To use one everywhere, "
+            "put it on the host."
         )
     return notices
 
@@ -284,8 +285,7 @@ def _prepare(home: AgentHome, mode: str, mount_points: list[str]) -> None:
             copy.recover()
         with ROOT.sub(kept.store.home) as tree:
             extensions.drop_stale_mount_points(tree, home.profile, path)
-        kept.reset_mount_points(mount_points)
-        kept.switch_to_own(home.profile, path, home.lacking_on_host, is_alone)
+        kept.switch_to_own(home.profile, path, home.lacking_on_host, is_alone, mount_points)
         kept.record_from_host({copy.name for copy in home.copies if copy.on_host.raw is not None})
         for copy in home.copies:
             copy.relink(is_alone)
