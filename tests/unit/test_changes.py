@@ -197,6 +197,14 @@ def test_rebuildable_folders(name, names, siblings, is_rebuildable):
     assert manifest.is_rebuildable(name, names, siblings) == is_rebuildable
 
 
+def test_a_long_list_of_changes_keeps_its_order():
+    each = [Change(str(n), None, manifest.Entry(0, n, 0, 0, 0)) for n in range(3500)]
+    changes = Changes(each)
+    assert (list(changes), list(reversed(changes))) == (each, each[::-1])
+    some = changes.where(lambda change: not 500 <= change.after.size < 900)
+    assert (list(some), len(some)) == (each[:500] + each[900:], 3100)
+
+
 def test_each_entry_of_a_large_folder_is_found():
     names = sorted(f"f{number}" for number in range(0, 6000, 2))
     stamps = b"".join(manifest.STAMP.pack(0, int(name[1:]), 0, 0, 0) for name in names)

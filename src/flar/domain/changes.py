@@ -1,9 +1,12 @@
 """What differs between two snapshots, and the record that is kept of it."""
 
+import marshal
 import stat
 import struct
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Literal, NamedTuple, TypeVar, get_args
 
 from flar.domain.manifest import Area, Entry, Folder, Manifest, join
@@ -16,6 +19,7 @@ Stash = tuple[tuple[str, str], ...]
 TOP = "."
 _AREAS: tuple[Area, ...] = get_args(Area)
 _SIDE = struct.Struct("<IqQqq32sB")
+_BLOCK = 1000
 _NOT_ENTERED = ("host git", "unread")
 
 
@@ -48,38 +52,78 @@ class Change(NamedTuple):
 
 
 class Changes:
-    """A list of changes, packed. A folder comes before what is in it."""
+    """A list of changes. A folder comes before what is in it.
+
+    Each is a packed row, and long lists are compressed in blocks: 300,000 take 15 MB.
+    """
 
     def __init__(self, changes: Iterable[Change] = ()) -> None:
-        self.rows = [_pack(change) for change in changes]
+        self._blocks: list[bytes] = []
+        self._last: list[bytes] = []
+        self._length = 0
+        self.extend(_pack(change) for change in changes)
 
     @classmethod
-    def of_rows(cls, rows: list[bytes]) -> "Changes":
+    def of_rows(cls, rows: Iterable[bytes]) -> "Changes":
         changes = cls()
-        changes.rows = rows
+        changes.extend(rows)
         return changes
 
+    def rows(self) -> Iterator[bytes]:
+        return (row for _, rows in self._in_blocks() for row in rows)
+
     def append(self, change: Change) -> None:
-        self.rows.append(_pack(change))
+        self.extend((_pack(change),))
+
+    def extend(self, rows: Iterable[bytes]) -> None:
+        for row in rows:
+            self._last.append(row)
+            self._length += 1
+            if len(self._last) == _BLOCK:
+                self._end_block()
 
     def where(self, is_wanted: Callable[[Change], object]) -> "Changes":
-        """The rows are shared, so this takes next to no memory."""
-        return Changes.of_rows([row for row in self.rows if is_wanted(_unpack(row))])
+        return self.grouped(lambda change: bool(is_wanted(change)))[True]
 
     def grouped(self, key: Callable[[Change], Key]) -> dict[Key, "Changes"]:
         groups: dict[Key, Changes] = defaultdict(Changes)
-        for row in self.rows:
-            groups[key(_unpack(row))].rows.append(row)
+        for block, rows in self._in_blocks():
+            keys = [key(_unpack(row)) for row in rows]
+            if block and len(set(keys)) == 1:
+                groups[keys[0]]._share(block, len(rows))
+            else:
+                for each, row in zip(keys, rows, strict=True):
+                    groups[each].extend((row,))
         return groups
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return self._length
 
     def __iter__(self) -> Iterator[Change]:
-        return map(_unpack, self.rows)
+        return map(_unpack, self.rows())
 
     def __reversed__(self) -> Iterator[Change]:
-        return map(_unpack, reversed(self.rows))
+        for rows in chain((self._last,), map(_rows_in, reversed(self._blocks))):
+            yield from map(_unpack, reversed(rows))
+
+    def _in_blocks(self) -> Iterator[tuple[bytes, list[bytes]]]:
+        yield from ((block, _rows_in(block)) for block in self._blocks)
+        yield b"", self._last
+
+    def _share(self, block: bytes, length: int) -> None:
+        self._end_block()
+        self._blocks.append(block)
+        self._length += length
+
+    def _end_block(self) -> None:
+        if self._last:
+            self._blocks.append(zlib.compress(marshal.dumps(self._last), 1))
+            self._last = []
+
+
+def _rows_in(block: bytes) -> list[bytes]:
+    rows: list[bytes] = marshal.loads(zlib.decompress(block))
+    return rows
 
 
 class RepositoryChange(NamedTuple):

@@ -97,7 +97,7 @@ def plan_files(changed: ChangeSet, now: Files, interrupted: Collection[str] = ()
         elif verdict != "done":
             left.append((path, verdict))
     whole = {top for top, area in changed.units.items() if area == "new git"} - removed_units
-    steps.rows.reverse()
+    steps = Changes(reversed(steps))
     # A repository goes whole or not at all.
     kept = steps.where(lambda step: changed.unit_of(step.path) not in whole) if whole else steps
     kept = _with_their_folders(kept, now, left)

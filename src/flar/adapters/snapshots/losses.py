@@ -1,13 +1,13 @@
 """Finds the work that a run destroyed and that git cannot bring back."""
 
 import hashlib
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 
 from flar.adapters.git.checkouts import Checkout, enclosing_checkout
 from flar.adapters.snapshots import git_state
-from flar.adapters.snapshots.contents import Contents, MissingContentError
+from flar.adapters.snapshots.contents import Contents, DigestTable, MissingContentError
 from flar.adapters.snapshots.plain_git import GitFailedError, PlainGit, PlainGits
 from flar.domain import losses, summaries
 from flar.domain.changes import Change, Changes, ChangeSet, RepositoryChange
@@ -16,6 +16,20 @@ from flar.domain.paths import parents
 from flar.domain.workspace import Workspace
 
 _MAX_COMPARED = 8 << 20
+
+
+class _Blobs:
+    """Object ids, all of one repository."""
+
+    def __init__(self, ids: Iterable[bytes] = ()) -> None:
+        self.algorithm, self._table = "", DigestTable(0)
+        for each in ids:
+            self.algorithm = "sha256" if len(each) == 32 else "sha1"
+            if each not in self:
+                self._table.add(each)
+
+    def __contains__(self, blob: bytes) -> bool:
+        return self._table.find(blob) is not None
 
 
 class Losses:
@@ -61,25 +75,24 @@ class Losses:
     def _not_in_git(
         self, suspects: Changes, checkout: Checkout | None, old_tip: str | None
     ) -> Iterator[str]:
-        committed, elsewhere = set[bytes](), set[bytes]()
+        committed, elsewhere = _Blobs(), _Blobs()
         # What git cannot show that it has counts as lost.
         with suppress(GitFailedError, OSError):
             if checkout:
                 with self._gits.open(self._workspace, checkout) as git:
-                    committed = _blobs(git, "HEAD" if old_tip is None else old_tip)
+                    committed = _Blobs(_in_commit(git, "HEAD" if old_tip is None else old_tip))
                     suspects = suspects.where(lambda each: not self._is_in(each.before, committed))
                     if suspects:
-                        elsewhere = _staged(git) - committed
-                    if suspects and old_tip is not None:
-                        others = ("HEAD", "refs/stash", "refs/stash^3")
-                        elsewhere.update(*(_blobs(git, each) - committed for each in others))
+                        others = () if old_tip is None else ("HEAD", "refs/stash", "refs/stash^3")
+                        ids = chain(_staged(git), *(_in_commit(git, each) for each in others))
+                        elsewhere = _Blobs(each for each in ids if each not in committed)
         return (
             each.path
             for each in suspects
             if not self._is_in(each.before, elsewhere) and self._is_destroyed(each, committed)
         )
 
-    def _is_destroyed(self, change: Change, committed: set[bytes]) -> bool:
+    def _is_destroyed(self, change: Change, committed: _Blobs) -> bool:
         _, before, after = change
         if not (before and after and before.is_copied and after.is_copied and after.kind == "file"):
             return True
@@ -93,11 +106,10 @@ class Losses:
             return True
         return losses.is_overwritten(old, new)
 
-    def _is_in(self, entry: Entry | None, blobs: set[bytes]) -> bool:
-        if not (blobs and entry and entry.is_copied):
+    def _is_in(self, entry: Entry | None, blobs: _Blobs) -> bool:
+        if not (blobs.algorithm and entry and entry.is_copied):
             return False
-        algorithm = "sha256" if len(next(iter(blobs))) == 32 else "sha1"
-        blob = hashlib.new(algorithm, b"blob %d\0" % entry.size, usedforsecurity=False)
+        blob = hashlib.new(blobs.algorithm, b"blob %d\0" % entry.size, usedforsecurity=False)
         try:
             for chunk in self._contents.chunks(entry.digest):
                 blob.update(chunk)
@@ -106,11 +118,12 @@ class Losses:
         return blob.digest() in blobs
 
 
-def _blobs(git: PlainGit, commit: str) -> set[bytes]:
+def _in_commit(git: PlainGit, commit: str) -> Iterator[bytes]:
     """None for a commit that does not exist, as on a new branch."""
-    listing = git("ls-tree", "-rz", "--full-tree", commit, allow=128) if commit else ""
-    return {bytes.fromhex(each[1]) for each in re.finditer(r"\d+ \w+ (\w+)\t[^\0]*\0", listing)}
+    for record in git.records("ls-tree", "-rz", "--full-tree", commit) if commit else ():
+        yield bytes.fromhex(record.partition(b"\t")[0].split()[2].decode())
 
 
-def _staged(git: PlainGit) -> set[bytes]:
-    return set(map(bytes.fromhex, git_state.staged_objects(git)))
+def _staged(git: PlainGit) -> Iterator[bytes]:
+    for record in git.records("ls-files", "-z", "--stage"):
+        yield bytes.fromhex(record.split(b" ", 2)[1].decode())

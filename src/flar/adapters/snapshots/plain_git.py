@@ -6,11 +6,12 @@ git takes those two from the common directory, so it is given a scratch one.
 import os
 import re
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from flar.adapters.git.checkouts import Checkout
 from flar.adapters.git.client import Gits
+from flar.adapters.linux.polling import readable
 from flar.adapters.linux.safefs import ROOT, RefusedFileError
 from flar.domain.errors import FlarError
 from flar.domain.workspace import Host, Workspace
@@ -41,6 +42,32 @@ class PlainGit:
         """`allow` is an exit status that is no failure. With a work tree, the user's config is
         read for its ignore rules, so only pass one to commands that run no hook or filter.
         """
+        with self._start(arguments, work_tree) as git:
+            try:
+                output, errors = git.communicate(os.fsencode(stdin), timeout)
+            except subprocess.TimeoutExpired:
+                git.kill()
+                raise GitFailedError(f"git {arguments[0]} took over {timeout} seconds") from None
+        if git.returncode not in (0, allow):
+            reason = os.fsdecode(errors).strip().partition("\n")[0]
+            raise GitFailedError(f"git {arguments[0]} failed: {reason}")
+        return os.fsdecode(output)
+
+    def records(self, *arguments: str) -> Iterator[bytes]:
+        """A long output, split at each NUL as it comes. It ends early if git fails or stalls."""
+        with self._start(arguments, "", errors=subprocess.DEVNULL) as git:
+            assert git.stdout
+            fd, rest = git.stdout.fileno(), b""
+            try:
+                while readable([fd], _TIMEOUT_SECONDS) and (chunk := os.read(fd, 1 << 16)):
+                    *whole, rest = (rest + chunk).split(b"\0")
+                    yield from whole
+            finally:
+                git.kill()
+
+    def _start(
+        self, arguments: Sequence[str], work_tree: str, errors: int = subprocess.PIPE
+    ) -> subprocess.Popen[bytes]:
         environ = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
         if work_tree:
             environ = {name: self._environ[name] for name in _USERS_CONFIG if name in self._environ}
@@ -54,18 +81,9 @@ class PlainGit:
         }
         command = [self._program, "-c", "core.fsmonitor=false", *arguments]
         pipe = subprocess.PIPE
-        with subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=work_tree or "/", env=environ
-        ) as git:
-            try:
-                output, errors = git.communicate(os.fsencode(stdin), timeout)
-            except subprocess.TimeoutExpired:
-                git.kill()
-                raise GitFailedError(f"git {arguments[0]} took over {timeout} seconds") from None
-        if git.returncode not in (0, allow):
-            reason = os.fsdecode(errors).strip().partition("\n")[0]
-            raise GitFailedError(f"git {arguments[0]} failed: {reason}")
-        return os.fsdecode(output)
+        return subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=errors, cwd=work_tree or "/", env=environ
+        )
 
 
 class PlainGits:

@@ -7,6 +7,8 @@ needs no import. A checksum finds a file that a power cut has left short.
 import marshal
 import os
 import zlib
+from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import Any
 
 from flar.adapters.linux.safefs import ABSENT, ROOT
@@ -22,17 +24,18 @@ class DamagedRecordError(FlarError):
         super().__init__(f"{path} is damaged, as a power cut can leave a new file.")
 
 
-def save(path: str, head: Any, rows: list[Any] | None = None) -> None:
-    """`rows` are written and read in batches, so that they are never in memory twice."""
-    rows = rows or []
+def save(path: str, head: Any, rows: Iterable[Any] = (), count: int = 0) -> None:
+    """The `count` rows are written and read in batches, so that they are never all in memory."""
+    rest = iter(rows)
     with ROOT.replacing(path) as file:
         file.write(_MAGIC)
-        batches = (rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH))
-        file.write(_framed((head, len(rows))))
-        file.writelines(map(_framed, batches))
+        file.write(_framed((head, count)))
+        while batch := list(islice(rest, _BATCH)):
+            file.write(_framed(batch))
 
 
-def load(path: str, with_rows: bool = True) -> tuple[Any, list[Any]] | None:
+def load(path: str, take: Callable[[list[Any]], object] | None = None) -> tuple[Any, int] | None:
+    """The head and the number of rows. `take` gets each batch of them."""
     try:
         file = ROOT.open(path)
     except ABSENT:
@@ -48,28 +51,30 @@ def load(path: str, with_rows: bool = True) -> tuple[Any, list[Any]] | None:
     with file:
         if file.read(len(_MAGIC)) != _MAGIC:
             raise DamagedRecordError(path)
-        (head, count), rows = frame(), list[Any]()
-        while with_rows and len(rows) < count:
-            rows += frame()
-    return head, rows
+        (head, count), taken = frame(), 0
+        while take and taken < count:
+            take(batch := frame())
+            taken += len(batch)
+    return head, count
 
 
 def load_cache(path: str) -> Any:
     """The head of a record that can be made again. None if it is missing or damaged."""
     try:
-        return (load(path, with_rows=False) or (None,))[0]
+        return (load(path) or (None,))[0]
     except DamagedRecordError:
         return None
 
 
 def save_manifest(path: str, manifest: Manifest) -> None:
-    save(path, manifest[1:], [(name, *folder) for name, folder in manifest.folders.items()])
+    rows = ((name, *folder) for name, folder in manifest.folders.items())
+    save(path, manifest[1:], rows, len(manifest.folders))
 
 
 def load_manifest(path: str) -> Manifest | None:
-    if (record := load(path)) is None:
-        return None
-    return Manifest({row[0]: Folder._make(row[1:]) for row in record[1]}, *record[0])
+    folders: dict[str, Folder] = {}
+    record = load(path, lambda rows: folders.update({r[0]: Folder._make(r[1:]) for r in rows}))
+    return Manifest(folders, *record[0]) if record else None
 
 
 def share(path: str, dest: str) -> None:

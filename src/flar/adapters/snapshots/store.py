@@ -141,19 +141,22 @@ def change_ids(run: Run) -> list[str]:
 
 
 def save_changes(run: Run, changed: ChangeSet) -> None:
-    repositories = [(*each[:-1], each.files.rows) for each in changed.repositories]
-    head = (changed.id, changed.units, repositories, changed.private.rows, *changed[5:])
-    records.save(f"{run.folder}/changes/{changed.id}", head, changed.files.rows)
+    repositories = [(*each[:-1], list(each.files.rows())) for each in changed.repositories]
+    head = (changed.id, changed.units, repositories, list(changed.private.rows()), *changed[5:])
+    records.save(
+        f"{run.folder}/changes/{changed.id}", head, changed.files.rows(), len(changed.files)
+    )
 
 
 def load_changes(run: Run, name: str) -> ChangeSet | None:
-    if (record := records.load(f"{run.folder}/changes/{name}")) is None:
+    files = Changes()
+    if (record := records.load(f"{run.folder}/changes/{name}", files.extend)) is None:
         return None
-    (own_id, units, repositories, private, *rest), rows = record
+    own_id, units, repositories, private, *rest = record[0]
     return ChangeSet._make(
         (
             own_id,
-            Changes.of_rows(rows),
+            files,
             units,
             _repositories(repositories),
             Changes.of_rows(private),
