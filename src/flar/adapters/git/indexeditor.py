@@ -4,9 +4,11 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import BinaryIO
 
 from flar.adapters.git.indexfile import IndexFile
 from flar.adapters.git.scratch import RejectedError, Scratch, lines
+from flar.adapters.linux import libc
 from flar.adapters.linux.safefs import ROOT
 from flar.domain.gitindex import Entries, has_gitlink, index_info
 
@@ -26,7 +28,11 @@ class IndexEditor:
             ROOT.write(f"{self._gitdir}/{name}", content)
 
     def entries(self) -> bytes:
-        return self._git("ls-files", "-z", "-v", "--stage")
+        # A pipe would wake flar for every few kilobytes.
+        with open(libc.memfd(b""), "r+b") as output:
+            self._git("ls-files", "-z", "-v", "--stage", stdout=output)
+            output.seek(0)
+            return output.read()
 
     def listing(self) -> bytes:
         """In the form that `gitindex.parse` reads."""
@@ -35,9 +41,7 @@ class IndexEditor:
         listing = self.entries()
         digest = hashlib.sha256 if self._scratch.id_length == 64 else hashlib.sha1
         empty_blob, empty_tree = (digest(b"%s 0\0" % k).hexdigest() for k in (b"blob", b"tree"))
-        # Version 2 has no room for the flag.
-        versions = {half[4:8] for half in (self._index.content, *self._index.shared.values())}
-        if versions == {b"\0\0\0\2"} or empty_blob.encode() not in listing:
+        if not self._index.has_flags or empty_blob.encode() not in listing:
             return listing
         options = ("--cached", "--name-only", "-z", "--ita-invisible-in-index")
         added = set(self._git("diff-index", *options, empty_tree).split(b"\0"))
@@ -92,11 +96,18 @@ class IndexEditor:
         return IndexFile.read(ROOT, self._folder)
 
     def _git(
-        self, *arguments: str, stdin: bytes = b"", top: str = "", timeout: float = 600
+        self,
+        *arguments: str,
+        stdin: bytes = b"",
+        stdout: BinaryIO | None = None,
+        top: str = "",
+        timeout: float = 600,
     ) -> bytes:
         env = {"GIT_INDEX_FILE": f"{self._folder}/index", "GIT_WORK_TREE": top or self._folder}
         cwd = env["GIT_WORK_TREE"]
-        return self._scratch.git(*arguments, stdin=stdin, env=env, cwd=cwd, timeout=timeout)
+        return self._scratch.git(
+            *arguments, stdin=stdin, stdout=stdout, env=env, cwd=cwd, timeout=timeout
+        )
 
 
 _FROM_STDIN = ("--pathspec-from-file=-", "--pathspec-file-nul")

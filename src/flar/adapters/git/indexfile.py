@@ -54,7 +54,18 @@ class IndexFile(NamedTuple):
     def may_hold(self, text: bytes) -> bool:
         return any(text in content for content in (self.content or b"", *self.shared.values()))
 
+    @property
+    def may_be_sparse(self) -> bool:
+        return self.has_flags and self.may_hold(b"sdir\0\0\0\0")
+
+    @property
+    def has_flags(self) -> bool:
+        """Version 2 has no room for skip-worktree or an intent to add."""
+        return any(
+            half[4:8] != b"\0\0\0\2" for half in (self.content or b"", *self.shared.values())
+        )
+
     def may_hold_path(self, path: str) -> bool:
         """Version 4 leaves out the start of a path, and a sparse index whole folders."""
-        is_short = (self.content or b"")[4:8] == b"\0\0\0\4" or self.may_hold(b"sdir\0\0\0\0")
+        is_short = (self.content or b"")[4:8] == b"\0\0\0\4" or self.may_be_sparse
         return is_short or self.may_hold(os.fsencode(path))

@@ -15,7 +15,8 @@ from flar.domain.gitlayout import Conditions, GitLayout
 from flar.domain.run import Finding, Report
 
 # One git command writes several files. A pass waits for a pause, but not for long.
-_PAUSE_SECONDS, _MAX_WAIT_SECONDS = 0.008, 0.04
+# In a series of commands it waits longer, or it would take a whole core from them.
+_PAUSE_SECONDS, _PAUSE_IN_SERIES_SECONDS, _MAX_WAIT_SECONDS = 0.008, 0.025, 0.06
 _FIRST_RETRY, _LAST_RETRY = 0.005, 2.0
 _POLL_SECONDS = 0.05
 _IN_IGNORED = 0x8000
@@ -41,6 +42,8 @@ class _Task:
         self.pause = _FIRST_RETRY
         self.latest = 0.0
         """When the next pass starts even if changes keep coming."""
+        self.last_pass = 0.0
+        """When it ended."""
         self.is_polled = False
 
 
@@ -100,7 +103,9 @@ class _Loop:
                     task.pause = _FIRST_RETRY
                     now = time.monotonic()
                     task.latest = task.latest or now + _MAX_WAIT_SECONDS
-                    self._due[task] = min(now + _PAUSE_SECONDS, task.latest)
+                    is_series = side and now < task.last_pass + _MAX_WAIT_SECONDS
+                    pause = _PAUSE_IN_SERIES_SECONDS if is_series else _PAUSE_SECONDS
+                    self._due[task] = min(now + pause, task.latest)
                 elif task.mirror.is_pending:
                     self._schedule(task, task.pause)
             elif mask & _IN_IGNORED:
@@ -132,8 +137,9 @@ class _Loop:
                 self._report(
                     Finding(f"for a while, {mirror.path} was not kept in step: {problem}.")
                 )
+        task.last_pass = time.monotonic()
         if task.is_polled:
             # The user's inotify watches have run out. At most a tenth of the time goes on this.
             task.touched = None
-            busy = (time.monotonic() - began) * 10 * len(self._tasks)
+            busy = (task.last_pass - began) * 10 * len(self._tasks)
             self._schedule(task, max(_POLL_SECONDS, busy))

@@ -37,6 +37,7 @@ class IndexSync:
         """Paths that the sandbox is still to get."""
         self._differs: bool = (state or {}).get("differs", False)
         """Whether the private index has entries or flags that stay there."""
+        self._published: IndexFile | None = None
 
     def run(self) -> None:
         context, name = self._context, self._name
@@ -59,6 +60,11 @@ class IndexSync:
             context.changes.postpone(name)
         self._record()
 
+    def list_ahead(self) -> None:
+        """The next change would wait for this listing, which is slow for a large index."""
+        if self._published and not self._context.conditions.is_idle:
+            self._list(self._published)
+
     def _read_private(self) -> tuple[IndexFile, set[str] | None]:
         """The index and the paths changed in it. None if it has to be made anew."""
         tree = self._context.private.tree
@@ -73,7 +79,7 @@ class IndexSync:
         if private.content is None or not self._context.conditions.publishes:
             return private, None
         # A sparse index names trees.
-        if private.may_hold(b"sdir\0\0\0\0"):
+        if private.may_be_sparse:
             self._context.deliver_objects()
         try:
             return private, gitindex.changed_paths(self._list(base), self._list(private))
@@ -154,7 +160,7 @@ class IndexSync:
             self._install(context.host, host, edited)
             for path in (path for path in changes if is_masked(path, self._masks)):
                 self._note_masked(path, theirs[path], changes[path])
-            host = edited
+            host = self._published = edited
         self._unsent = dict.fromkeys(held)
         if held:
             context.changes.postpone(self._name)

@@ -95,13 +95,16 @@ class RepositorySync:
         )
         sync_shallow(context)
         sync_operations(context, is_early=True)
-        for area, top in areas.items():
-            IndexSync(context, area, top, self._listings).run()
+        indexes = [IndexSync(context, area, top, self._listings) for area, top in areas.items()]
+        for index in indexes:
+            index.run()
         host = host_refs(context) if context.is_reftable else self._host_files
         RefSync(context, host, self._private_refs).run()
         sync_operations(context, is_early=False)
         context.changes.record()
         context.journal.set("made for", "withheld", withheld or None)
+        for index in indexes:
+            index.list_ahead()
 
     def _lay_out(self) -> None:
         private, repository = self._mirror.private, self._repository
