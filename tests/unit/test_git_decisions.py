@@ -177,17 +177,69 @@ def test_index_paths(path, is_plain):
     assert gitindex.is_plain(path, (Entry("100644", A, "0"),)) == is_plain
 
 
+@pytest.mark.parametrize(
+    ("ref", "host", "private", "has_new_entries", "action"),
+    [
+        ("refs/heads/x", A, B, True, "offer"),
+        ("refs/heads/x", None, B, False, "offer"),
+        ("refs/heads/x", B, A, False, "take"),
+        ("refs/heads/x", B, A, True, "offer the log"),
+        ("refs/replace/x", A, B, False, "keep private"),
+        ("refs/replace/x", None, B, False, "take"),
+        ("HEAD", A, None, False, "take"),
+    ],
+)
+def test_what_becomes_of_a_ref(ref, host, private, has_new_entries, action):
+    assert gitrefs.action(ref, (A, A), host, private, has_new_entries) == action
+
+
+def test_a_log_that_was_rewritten_inside_only_adds_what_the_host_lacks():
+    one, two, three = (f"{A} {B} a <b> {n} +0000\n".encode() for n in range(3))
+    mark = gitrefs.mark_of(one + two + three[:9])
+    assert gitrefs.new_entries(one + two + three, b"", mark) == [three]
+    assert gitrefs.new_entries(two + three, one + two, mark) == [three]
+
+
+OLD, NEW = Entry("100644", A, "0"), Entry("100644", B, "0")
+SKIPPED = OLD._replace(skip_worktree=True)
+
+
+@pytest.mark.parametrize(
+    ("path", "private", "host", "is_left_out", "is_masking", "result"),
+    [
+        ("f", NEW._replace(assume_unchanged=True), OLD, False, False, NEW),
+        ("f", SKIPPED, OLD, False, False, OLD),
+        ("f", SKIPPED, OLD, True, False, SKIPPED),
+        ("f", OLD, SKIPPED, False, False, OLD),
+        ("f", OLD, SKIPPED, False, True, SKIPPED),
+        ("../f", NEW, OLD, False, False, OLD),
+    ],
+)
+def test_index_entries_that_go_out(path, private, host, is_left_out, is_masking, result):
+    assert gitindex.for_the_host(path, (private,), (host,), is_left_out, is_masking) == (result,)
+
+
+def test_settings_merge_and_the_hosts_change_wins():
+    base = {"both": ["0"], "gone": ["0"]}
+    host, private = base | {"both": ["h"], "old": ["h"]}, {"both": ["p"], "new": ["p"]}
+    merged = gitsettings.merge((base, base), host, private, {"old": ["p"], "kept": ["p"]})
+    assert merged == ({"kept": ["p"], "gone": [], "new": ["p"]}, {"gone", "new"}, ["both"])
+
+
+def test_a_new_submodule_starts_with_its_format_alone():
+    settings = {"extensions.objectformat": "sha256", "core.fsmonitor": "x", "core.filemode": "x"}
+    assert gitsettings.for_a_new_submodule(settings) == {
+        "core.repositoryformatversion": "1",
+        "core.bare": "false",
+        "extensions.objectformat": "sha256",
+    }
+
+
 def test_long_input_is_checked_in_linear_time():
     """Otherwise these do not end."""
     assert gitstate.for_the_host({"MERGE_HEAD": b"a" * 10_000 + b"x"}, {}) == {}
     log = b"http://" * 500_000
     assert gitrefs.log_for_sandbox(log) == log
-
-
-def test_only_a_sparse_checkouts_flag_goes_out():
-    flagged = (Entry("100644", A, "0", skip_worktree=True, assume_unchanged=True),)
-    assert gitindex.for_the_host(flagged, is_left_out=False) == (Entry("100644", A, "0"),)
-    assert gitindex.for_the_host(flagged, is_left_out=True) == (Entry("100644", A, "0", True),)
 
 
 @given(st.dictionaries(st.integers(0, 1100), st.sampled_from([None, B]), max_size=4))

@@ -88,16 +88,23 @@ def is_plain(path: str, entries: Entries) -> bool:
     return not is_escape and all(entry.mode in _MODES for entry in entries)
 
 
-def for_the_host(entries: Entries, is_left_out: bool) -> Entries:
-    """Flags that hide a change stay private.
+def for_the_host(
+    path: str, private: Entries, host: Entries, is_left_out: bool, is_masking: bool
+) -> Entries:
+    """What the host's entries become. Flags that hide a change stay private.
 
     A file that a sparse checkout `is_left_out` of keeps its flag, or the host would commit its
     deletion.
     """
-    return tuple(
+    if not is_plain(path, private):
+        return host
+    wanted = tuple(
         entry.without_flags()._replace(skip_worktree=entry.skip_worktree and is_left_out)
-        for entry in entries
+        for entry in private
     )
+    # The user's own flags stay, unless they were cleared inside. Masks clear them unasked.
+    keeps_flags = (wanted != private or is_masking) and not is_left_out
+    return host if keeps_flags and content(private) == content(host) else wanted
 
 
 def has_gitlink(entries: Entries) -> bool:

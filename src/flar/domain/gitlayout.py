@@ -13,6 +13,8 @@ GITS_FOLDERS = frozenset(
     """objects refs logs hooks info lfs modules worktrees reftable branches remotes rr-cache
     rebase-merge rebase-apply sequencer""".split()  # noqa: SIM905
 )
+_AREA_FOLDERS = ("refs", "logs", "info", "reftable", "rebase-merge", "rebase-apply", "sequencer")
+_INWARD_ONLY = ("info/exclude", "info/attributes", "info/grafts")
 HOOK_NAME = r"""(?x)
     (pre|post)-[a-z-]+|applypatch-msg|(prepare-)?commit-msg|update|proc-receive|push-to-checkout
     |reference-transaction|sendemail-validate|fsmonitor-watchman|p4-[a-z-]+
@@ -139,6 +141,18 @@ class Conditions(NamedTuple):
         """Whether a sandbox could put a repository of its own there."""
         is_lifted = within_any(folder, self.lifted)
         return within_any(folder, self.writable) and folder not in self.protected and not is_lifted
+
+
+def is_carried(folder: str) -> bool:
+    """Whether flar looks into this folder of a git directory."""
+    first, *rest = folder.split("/")
+    if first == "worktrees":
+        return len(rest) < 2 or rest[1] in _AREA_FOLDERS
+    return first == "hooks" or first in _AREA_FOLDERS
+
+
+def is_inward_only(path: str) -> bool:
+    return path in _INWARD_ONLY or path.partition("/")[0] == "hooks"
 
 
 def nearest(path: str, folders: Container[str]) -> str | None:

@@ -5,6 +5,7 @@ object id, `ref: NAME`, or None if it does not exist.
 """
 
 import re
+import zlib
 from collections import Counter
 from collections.abc import Hashable
 from typing import Literal
@@ -12,7 +13,10 @@ from typing import Literal
 from flar.domain.gitconfig import without_tokens
 
 Direction = Literal["none", "agreed", "inward", "outward", "conflict"]
+Action = Literal["offer", "offer the log", "keep private", "leave", "take"]
 
+UNBORN = "ref: refs/heads/flar-not-yet-known"
+"""A new HEAD on the host, until the sandbox's has been checked."""
 STASH = "refs/stash"
 RESCUED = "refs/flar/rescued"
 ROOT_REFS = frozenset(
@@ -38,6 +42,24 @@ def direction(base: tuple[Hashable, Hashable], host: Hashable, private: Hashable
     if host_changed and private_changed:
         return "conflict"
     return "inward" if host_changed else "outward"
+
+
+def action(
+    ref: str,
+    base: tuple[str | None, str | None],
+    host: str | None,
+    private: str | None,
+    has_new_entries: bool,
+) -> Action:
+    """What is offered is checked before the host gets it. `take` gives the sandbox the host's."""
+    way = direction(base, host, private)
+    if way in ("outward", "conflict") and may_publish(ref, private):
+        return "offer"
+    if way == "outward" and private:
+        return "keep private"
+    if has_new_entries and host:
+        return "offer the log"
+    return "leave" if way == "none" and host != private else "take"
 
 
 def split_area(path: str) -> tuple[str, str]:
@@ -103,6 +125,22 @@ def is_worth_rescuing(ref: str, value: str | None) -> bool:
 def log_lines(log: bytes) -> list[bytes]:
     """The well-formed entries."""
     return re.findall(f"(?m)^{_LOG_LINE}".encode(), log[: log.rfind(b"\n") + 1]) if log else []
+
+
+def mark_of(log: bytes) -> list[int] | None:
+    """Tells later how much of a log is old. A line that git is still writing counts as new."""
+    log = log[: log.rfind(b"\n") + 1]
+    return [len(log), zlib.crc32(log)] if log else None
+
+
+def new_entries(private: bytes, host: bytes, mark: list[int] | None) -> list[bytes]:
+    """Logs only grow on the host, so that nothing inside can wipe its way back."""
+    if mark and zlib.crc32(private[: mark[0]]) == mark[1]:
+        return log_lines(private[mark[0] :])
+    if private == (shown := log_for_sandbox(host)):
+        return []
+    had = {*log_lines(shown), *log_lines(host)}
+    return [line for line in log_lines(private) if line not in had]
 
 
 def ids_in(lines: list[bytes]) -> set[str]:

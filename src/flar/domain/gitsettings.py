@@ -41,6 +41,12 @@ _PUBLISHED = {
 }
 _NAMES_A_REMOTE = r"branch\..+\.(remote|pushremote)"
 _URL = rf"{_REMOTE}url|submodule\..+\.url"
+_STRUCTURE = {
+    r"core\.(filemode|logallrefupdates|symlinks|ignorecase)": "true|false",
+    r"remote\.\w[\w.-]*\.promisor": "true",
+    r"remote\.\w[\w.-]*\.partialclonefilter": r"[\w:=+]+",
+    r"extensions\.objectformat": "sha256",
+}
 # git and git-lfs write these for their own use, so nobody misses them on the host.
 _BOOKKEEPING = r"lfs\.(repositoryformatversion|.+\.(access|locksverify))|core\.worktree"
 
@@ -80,6 +86,37 @@ def overlaid(entries: Iterable[Entry], own: Values) -> list[Entry]:
         else:
             result.append((key, value))
     return result + [(key, each) for key, values in pending.items() for each in values]
+
+
+class Merged(NamedTuple):
+    own: Values
+    """The settings in which the sandbox differs from the host."""
+    fresh: set[str]
+    """The keys that it has changed since the last comparison."""
+    lost: list[str]
+    """The keys that both have changed. The host's value stays."""
+
+
+def merge(base: tuple[Values, Values], host: Values, private: Values, own: Values) -> Merged:
+    """`base` holds the host's and the private values when they were last compared."""
+    theirs, ours = changed(base[0], host), changed(base[1], private)
+    own = own | {key: private.get(key, []) for key in ours}
+    return Merged(
+        {key: each for key, each in own.items() if key not in theirs and each != host.get(key, [])},
+        ours - theirs,
+        sorted(key for key in ours & theirs if host.get(key) != private.get(key)),
+    )
+
+
+def for_a_new_submodule(settings: Mapping[str, str]) -> dict[str, str]:
+    """What the host's git directory starts with: only what says how to read it."""
+    kept = {
+        key: value
+        for key, value in settings.items()
+        if any(re.fullmatch(k, key) and re.fullmatch(v, value) for k, v in _STRUCTURE.items())
+    }
+    version = "0" if all(key.startswith("core.") for key in kept) else "1"
+    return {"core.repositoryformatversion": version, "core.bare": "false", **kept}
 
 
 class HostConfig(NamedTuple):

@@ -116,6 +116,11 @@ class Git:
         except (RefusedFileError, PermissionError):
             return []
 
+    def work_tree(self, gitdir: str) -> str:
+        """Where its `core.worktree` leads, links unresolved. Empty if that is not set."""
+        value = dict(self.entries_in(f"{gitdir}/config")).get("core.worktree")
+        return os.path.join(gitdir, value) if value else ""
+
     def place(self, folder: str, value: str) -> str:
         """Where a path in a setting leads from `folder`, links unresolved."""
         return os.path.join(folder, from_home(path_in(value), self.host.home))

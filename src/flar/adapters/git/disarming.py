@@ -50,7 +50,7 @@ class Disarming:
             if entry in self._done or not within_any(top, self._writable) or not ROOT.kind(entry):
                 continue
             self._done.add(entry)
-            aside = self._aside((entry, f"{top}/.git"))
+            aside = Aside(self._store.path, (entry, f"{top}/.git"))
             try:
                 if checkout := self._follow(top, entry, aside):
                     self._scripts(checkout, aside)
@@ -61,13 +61,12 @@ class Disarming:
                 aside.report(top, self._report)
 
     def bare(self, gitdir: str) -> None:
-        aside = self._aside()
+        aside = Aside(self._store.path)
         try:
             if not self._is_out_of_reach(gitdir) and ROOT.kind(gitdir) == "dir":
                 common = _common_of(gitdir)
                 self._gitdir(common, aside)
-                worktree = dict(self._git.entries_in(f"{gitdir}/config")).get("core.worktree")
-                top = os.path.normpath(os.path.join(gitdir, worktree)) if worktree else ""
+                top = (place := self._git.work_tree(gitdir)) and os.path.normpath(place)
                 checkout = Checkout(top, gitdir, common)
                 self._scripts(checkout, aside)
                 for link in tracked(self._git, checkout).gitlinks if top else ():
@@ -78,12 +77,9 @@ class Disarming:
             aside.report(gitdir, self._report)
 
     def new_script(self, path: str) -> None:
-        aside = self._aside()
+        aside = Aside(self._store.path)
         aside.take(path, os.path.basename(path))
         aside.report(os.path.dirname(path), self._report)
-
-    def _aside(self, renamed: tuple[str, str] | None = None) -> Aside:
-        return Aside(self._store.path, renamed)
 
     def _disable(self, entry: str, aside: Aside, error: OSError) -> None:
         """git takes no folder for a repository without these. Renaming them needs no room."""
@@ -147,8 +143,8 @@ class Disarming:
             return bool(back) and resolve_links(os.path.dirname(back or ""))[1] == top
         if not ROOT.kind(f"{gitdir}/HEAD"):
             return False
-        if worktree := dict(self._git.entries_in(f"{gitdir}/config")).get("core.worktree"):
-            return resolve_links(os.path.join(gitdir, worktree))[1] == top
+        if place := self._git.work_tree(gitdir):
+            return resolve_links(place)[1] == top
         # `git submodule deinit` unsets that.
         return "/modules/" in gitdir and within_any(gitdir, self._writable)
 

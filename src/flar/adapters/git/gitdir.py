@@ -17,13 +17,13 @@ from flar.adapters.linux.safefs import (
     Tree,
     by_descriptor,
 )
+from flar.domain.gitlayout import is_carried
 
 FOLDER = -1
 """The stamp of every folder."""
 MAX_FILE = 1 << 30
 UNREADABLE = (RefusedFileError, PermissionError)
 _DRAFT = "flar-draft-"
-_AREA_FOLDERS = ("refs", "logs", "info", "reftable", "rebase-merge", "rebase-apply", "sequencer")
 _REF_FOLDERS = ("refs/", "logs/refs/")
 _TO_LIST = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC
 # File times come from a clock that moves in ticks, so a second write within one would not show.
@@ -34,14 +34,6 @@ _LOCK_ATTEMPTS, _LOCK_PAUSE = 40, 0.0005
 
 class BusyError(Exception):
     """Somebody else holds the lock, or has changed the file since it was read."""
-
-
-def is_carried(folder: str) -> bool:
-    """Whether flar looks into this folder of a git directory."""
-    first, *rest = folder.split("/")
-    if first == "worktrees":
-        return len(rest) < 2 or rest[1] in _AREA_FOLDERS
-    return first == "hooks" or first in _AREA_FOLDERS
 
 
 def stamp_of(status: os.stat_result) -> int:

@@ -7,16 +7,18 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from flar.adapters.git.client import Git
-from flar.adapters.git.gitdir import GitDir, is_carried, summary
+from flar.adapters.git.gitdir import GitDir, summary
 from flar.adapters.git.store import ORIGINAL, key_of
 from flar.adapters.linux.safefs import ROOT, RefusedFileError, Tree
-from flar.domain.gitlayout import Conditions, GitLayout, Repository
+from flar.domain.gitlayout import Conditions, GitLayout, Repository, is_carried
 
 if TYPE_CHECKING:
     from flar.adapters.git.journal import Journal
+    from flar.adapters.git.sync.hooks import HookFolderSync
+    from flar.adapters.git.sync.repository import RepositorySync
 
 PRIVATE = "private"
 Touched = tuple[set[str], set[str]]
@@ -33,11 +35,6 @@ def mirrors_of(layouts: Iterable[GitLayout]) -> dict[str, Repository | None]:
             found.setdefault(repository.name, repository)
         found |= dict.fromkeys(layout.hook_folders)
     return found
-
-
-class Engine(Protocol):
-    def sync(self, conditions: Conditions, touched: Touched | None, disarm: Disarm | None) -> None:
-        """Both sides have been scanned; `touched` is None if wholly."""
 
 
 class Mirror:
@@ -60,7 +57,7 @@ class Mirror:
         """Whether the last pass left something for a later one."""
         self.undelivered: list[str] = []
         """Files of the host's that the last pass had to change, and found locked."""
-        self._engine: Engine | None = None
+        self._engine: RepositorySync | HookFolderSync | None = None
         self._journal: Journal | None = None
         self._conditions, self._before = "", b""
 
@@ -146,7 +143,7 @@ class Mirror:
         host = summary(self.host.tree, bool(self.repository)) if private else None
         return b"" if host is None else private + _hash(host)
 
-    def _load_engine(self) -> Engine:
+    def _load_engine(self) -> "RepositorySync | HookFolderSync":
         if self._engine is None and self.repository:
             from flar.adapters.git.sync.repository import RepositorySync
 

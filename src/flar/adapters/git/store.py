@@ -24,6 +24,11 @@ def key_of(path: str) -> str:
     return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
 
 
+def bases_of(folder: str, area: str) -> str:
+    """In a repository's folder: a checkout's `host` and `private` index when last compared."""
+    return f"{folder}/indexes/{key_of(area)}"
+
+
 def layout_of(run: Run) -> GitLayout | None:
     """None if the run ended before git was prepared for it."""
     return _read(f"{run.folder}/{_LAYOUT}")

@@ -8,7 +8,7 @@ from flar.adapters.git.gitdir import FOLDER, UNREADABLE, GitDir
 from flar.adapters.git.journal import Journal
 from flar.adapters.git.mirror import PRIVATE
 from flar.adapters.git.scratch import RejectedError, lines, scratch_for
-from flar.adapters.git.store import key_of
+from flar.adapters.git.store import bases_of
 from flar.adapters.git.sync.refstore import PACKED, FileRefs
 from flar.adapters.linux.safefs import ROOT
 from flar.domain import gitrefs
@@ -62,7 +62,7 @@ class Stranded:
         if not any(len(name) == 2 for name, _ in private.tree.entries("objects")):
             return False
         for name, state in self._journal["index"].items():
-            base = f"{self._folder}/indexes/{key_of(name.removesuffix('index'))}/private/index"
+            base = bases_of(self._folder, name.removesuffix("index")) + "/private/index"
             if state["unsent"] or private.read(name) != ROOT.read_or_none(base, 1 << 30):
                 return True
         return False

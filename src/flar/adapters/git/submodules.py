@@ -5,7 +5,6 @@ crosses by the same allow-list as any other.
 """
 
 import os
-import re
 from collections.abc import Container, Mapping
 
 from flar.adapters.git.client import Git
@@ -17,18 +16,12 @@ from flar.adapters.git.survey import modules_of
 from flar.adapters.linux.safefs import ROOT
 from flar.domain.gitconfig import render
 from flar.domain.gitlayout import Conditions, GitLayout, Repository
-from flar.domain.gitsettings import by_key
+from flar.domain.gitrefs import UNBORN
+from flar.domain.gitsettings import by_key, for_a_new_submodule
 from flar.domain.paths import within_any
 from flar.domain.run import Finding, Report
 
 _MOVING = ".flar-moving"
-_UNBORN = "ref: refs/heads/flar-not-yet-known"
-_STRUCTURE = {
-    r"core\.(filemode|logallrefupdates|symlinks|ignorecase)": "true|false",
-    r"remote\.\w[\w.-]*\.promisor": "true",
-    r"remote\.\w[\w.-]*\.partialclonefilter": r"[\w:=+]+",
-    r"extensions\.objectformat": "sha256",
-}
 
 
 def move_in_files(private: str, folder: str, report: Report) -> None:
@@ -98,7 +91,7 @@ def _adopt(
         journal = mirror.journal
         journal.set("made for", "built", True)
         if is_new:
-            journal.set("refs.host", "HEAD", _UNBORN)
+            journal.set("refs.host", "HEAD", UNBORN)
             base = by_key(git.entries_in(f"{gitdir}/config"))
             journal.set("config", "config", {"host": base, "private": base})
         journal.save()
@@ -115,20 +108,10 @@ def _adopt(
 
 def _make_empty(repository: Repository, settings: Mapping[str, str]) -> None:
     gitdir = repository.gitdir
-    kept = {
-        key: value
-        for key, value in settings.items()
-        if any(re.fullmatch(k, key) and re.fullmatch(v, value) for k, v in _STRUCTURE.items())
-    }
-    needs_extensions = any(not key.startswith("core.") for key in kept)
-    kept = {
-        "core.repositoryformatversion": str(int(needs_extensions)),
-        "core.bare": "false",
-        **kept,
-    }
+    kept = for_a_new_submodule(settings)
     if repository.top:
         kept["core.worktree"] = os.path.relpath(repository.top, gitdir)
     for name in ("objects/pack", "objects/info", "refs/heads", "refs/tags"):
         ROOT.make_folder(f"{gitdir}/{name}")
     ROOT.write(f"{gitdir}/config", render(sorted(kept.items())), 0o644)
-    ROOT.write(f"{gitdir}/HEAD", f"{_UNBORN}\n".encode(), 0o644)
+    ROOT.write(f"{gitdir}/HEAD", f"{UNBORN}\n".encode(), 0o644)

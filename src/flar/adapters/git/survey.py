@@ -121,8 +121,7 @@ class Survey:
 
     def _modules(self, gitdir: str) -> None:
         for module in modules_in(f"{gitdir}/modules"):
-            worktree = dict(self._git.entries_in(f"{module}/config")).get("core.worktree")
-            top = os.path.normpath(os.path.join(module, worktree)) if worktree else ""
+            top = os.path.normpath(self._git.work_tree(module))
             self._repository(module, top if within_any(top, self._writable) else "")
 
     def _read_indexes(self, bare: set[str]) -> None:

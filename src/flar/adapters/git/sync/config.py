@@ -12,7 +12,7 @@ from flar.adapters.grants.provenance import mark_urls
 from flar.domain import gitsettings
 from flar.domain.gitconfig import Entry, is_include, is_personal, render
 from flar.domain.gitlayout import named
-from flar.domain.gitsettings import MASKING, HostConfig, Values, by_key, changed
+from flar.domain.gitsettings import MASKING, HostConfig, Values, by_key
 from flar.domain.paths import within, within_any
 
 _VERSION = "core.repositoryformatversion"
@@ -42,20 +42,21 @@ class ConfigSync:
             context.changes.postpone(name)
             return
         host, (inside, private) = entries or [], self._read_private()
-        base = self._journal["config"].get(name, {"host": {}, "private": {}})
         visible = by_key(self._for_the_sandbox(host))
-        theirs = changed(base["host"], visible) if name in self._journal["config"] else set()
-        ours = set() if private is None else changed(base["private"], private)
-        fresh = {key: (private or {}).get(key, []) for key in ours - theirs}
-        if lost := sorted(k for k in ours & theirs if visible.get(k) != (private or {}).get(k)):
+        base = self._journal["config"].get(name, {"host": visible, "private": {}})
+        own, fresh, lost = gitsettings.merge(
+            (base["host"], base["private"]),
+            visible,
+            base["private"] if private is None else private,
+            self._own,
+        )
+        if lost:
             context.tell(
                 f"{named(lost)} was set both in the sandbox and on the host. The host's stays."
             )
-        own = {key: values for key, values in (self._own | fresh).items() if key not in theirs}
-        own = {key: values for key, values in own.items() if values != visible.get(key, [])}
         try:
             if own and context.conditions.publishes:
-                host = self._publish(on_host, host, own, set(fresh))
+                host = self._publish(on_host, host, own, fresh)
         except BusyError as error:
             context.changes.postpone(name, locked=str(error))
             return

@@ -11,12 +11,7 @@ from flar.adapters.git.sync.changes import Changes
 from flar.adapters.linux.safefs import ABSENT
 from flar.domain.gitlayout import Conditions
 
-_OTHERS = ("info/exclude", "info/attributes", "info/grafts")
 _MAX_FILE = 256 << 20
-
-
-def is_inward_only(path: str) -> bool:
-    return path in _OTHERS or path.partition("/")[0] == "hooks"
 
 
 class HookFolderSync:

@@ -8,7 +8,7 @@ from flar.adapters.git.gitdir import UNREADABLE, BusyError, GitDir
 from flar.adapters.git.indexeditor import IndexEditor
 from flar.adapters.git.indexfile import IndexFile
 from flar.adapters.git.scratch import RejectedError
-from flar.adapters.git.store import key_of
+from flar.adapters.git.store import bases_of
 from flar.adapters.git.sync.checks import may_link, types_of
 from flar.adapters.git.sync.context import Context
 from flar.adapters.git.sync.refs import host_refs, rescue
@@ -28,7 +28,7 @@ class IndexSync:
         self._context, self._journal = context, context.journal
         self._area, self._top, self._listings = area, top, listings
         self._name, self._masks = f"{area}index", context.masks(top)
-        self._bases = f"{context.mirror.folder}/indexes/{key_of(area)}"
+        self._bases = bases_of(context.mirror.folder, area)
         state = self._journal["index"].get(self._name)
         self._is_new = state is None
         self._unsent: dict[str, list[str] | None] = dict((state or {}).get("unsent", {}))
@@ -132,7 +132,12 @@ class IndexSync:
                 if content(entries) != content(theirs[path]):
                     lost.append(path)
                 continue
-            wanted = self._for_the_host(path, entries, theirs[path], sparse)
+            is_skipped = sparse and any(entry.skip_worktree for entry in entries)
+            is_plain = is_skipped and gitindex.is_plain(path, entries)
+            is_left_out = is_plain and not ROOT.kind(f"{self._top}/{path}")
+            wanted = gitindex.for_the_host(
+                path, entries, theirs[path], is_left_out, bool(self._masks)
+            )
             is_private = wanted != entries and not is_masked(path, self._masks)
             self._differs |= is_private
             self._journal.set("lacking", f"the index flags of {path}", is_private or None)
@@ -172,16 +177,6 @@ class IndexSync:
         on_disk = self._journal["masked"].get(key, [each.id for each in before])
         self._journal.set("masked", key, None if on_disk == ids else on_disk)
         self._journal.set("kept", f"{self._top}/{path}", None if on_disk == ids else ids)
-
-    def _for_the_host(self, path: str, ours: Entries, theirs: Entries, sparse: bool) -> Entries:
-        if not gitindex.is_plain(path, ours):
-            return theirs
-        is_flagged = any(entry.skip_worktree for entry in ours)
-        is_left_out = is_flagged and sparse and not ROOT.kind(f"{self._top}/{path}")
-        wanted = gitindex.for_the_host(ours, is_left_out)
-        # The user's own flags stay, unless they were cleared inside. Masks clear them unasked.
-        keeps_flags = (wanted != ours or self._masks) and not is_left_out
-        return theirs if keeps_flags and content(ours) == content(theirs) else wanted
 
     def _with_objects(self, changes: dict[str, Entries]) -> dict[str, Entries]:
         context = self._context

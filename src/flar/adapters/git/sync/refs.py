@@ -3,7 +3,6 @@
 import os
 import re
 import time
-import zlib
 from typing import NamedTuple
 
 from flar.adapters.git.sync.checks import Claim, judge
@@ -174,25 +173,21 @@ class RefSync:
         # The note that it may rest on is about to be replaced.
         self._journal.set("refs.host", ref, base[0])
         self._journal.set("refs.private", ref, base[1])
-        direction = gitrefs.direction(base, host.value, private.value)
-        entries = (
-            self._new_entries(ref) if private.value and gitrefs.may_publish(ref, "0" * 40) else []
-        )
-        log = (host.log or b"") + b"".join(entries) if entries else None
-        if direction in ("outward", "conflict") and not gitrefs.may_publish(ref, private.value):
-            if direction == "outward" and private.value:
-                self._journal.set("lacking", ref, True)
-                self._agree(ref, host.value, private)
-                return None
-            direction = "inward"
-        if direction in ("outward", "conflict"):
-            return Update(ref, host.value, private.value, host.log, log)
-        if log and host.value:
-            return Update(ref, host.value, host.value, host.log, log)
-        if direction == "none" and host.value != private.value:
-            self._agree(ref, host.value, private)
-        else:
+        entries = []
+        if private.value and gitrefs.may_publish(ref, "0" * 40):
+            mark = None if ref in self._journal["sending"] else self._journal["logs"].get(ref)
+            entries = gitrefs.new_entries(private.log or b"", host.log or b"", mark)
+        action = gitrefs.action(ref, base, host.value, private.value, bool(entries))
+        if action in ("offer", "offer the log"):
+            log = (host.log or b"") + b"".join(entries) if entries else None
+            value = private.value if action == "offer" else host.value
+            return Update(ref, host.value, value, host.log, log)
+        if action == "keep private":
+            self._journal.set("lacking", ref, True)
+        if action == "take":
             self._take(ref, host)
+        else:
+            self._agree(ref, host.value, private)
         return None
 
     def _compare_stash(self, host: _State, private: _State) -> Update | None:
@@ -207,18 +202,6 @@ class RefSync:
             return None
         top = merged[-1].split()[1].decode() if merged else None
         return Update(STASH, host.value, top, host.log, b"".join(merged) or None)
-
-    def _new_entries(self, ref: str) -> list[bytes]:
-        """Logs only grow on the host, so that nothing inside can wipe its way back."""
-        log = self._private[ref].log or b""
-        length, checksum = self._journal["logs"].get(ref, (0, 0))
-        if length and zlib.crc32(log[:length]) == checksum and ref not in self._journal["sending"]:
-            return log_lines(log[length:])
-        known = gitrefs.log_for_sandbox(self._host[ref].log or b"")
-        if log == known:
-            return []
-        had = set(known.split(b"\n")) | set((self._host[ref].log or b"").split(b"\n"))
-        return [line for line in log_lines(log) if line[:-1] not in had]
 
     def _publish(self, offers: dict[str, Update]) -> None:
         context, journal = self._context, self._journal
@@ -348,9 +331,7 @@ class RefSync:
         journal, log = self._journal, private.log
         journal.set("refs.host", ref, host)
         journal.set("refs.private", ref, private.value)
-        # A line that git is still writing counts as new next time.
-        log = log and log[: log.rfind(b"\n") + 1]
-        journal.set("logs", ref, [len(log), zlib.crc32(log)] if log else None)
+        journal.set("logs", ref, gitrefs.mark_of(log or b""))
         for table in ("sending", "refs.damaged", *(["lacking"] if host == private.value else [])):
             journal.set(table, ref, None)
         if ref == STASH:

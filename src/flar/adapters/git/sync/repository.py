@@ -5,7 +5,7 @@ from flar.adapters.git.mirror import Disarm, Mirror, Touched
 from flar.adapters.git.sync.changes import Changes
 from flar.adapters.git.sync.config import ConfigSync
 from flar.adapters.git.sync.context import Context, WreckedError
-from flar.adapters.git.sync.hooks import bring_in, is_inward_only
+from flar.adapters.git.sync.hooks import bring_in
 from flar.adapters.git.sync.index import IndexSync, Listings
 from flar.adapters.git.sync.objects import Objects
 from flar.adapters.git.sync.operations import sync_operations
@@ -15,7 +15,7 @@ from flar.adapters.git.sync.shallow import sync_shallow
 from flar.adapters.git.sync.worktrees import sync_worktrees
 from flar.adapters.linux.safefs import ROOT
 from flar.domain import gitstate
-from flar.domain.gitlayout import HOST_LFS, Conditions, Repository
+from flar.domain.gitlayout import HOST_LFS, Conditions, Repository, is_inward_only
 from flar.domain.gitrefs import ref_of, split_area
 
 # What a rebuild keeps: the project's own settings, and what may be a mount point or hold commits.

@@ -13,10 +13,9 @@ from flar.adapters.git.sync.checks import Claim, judge
 from flar.adapters.git.sync.context import Context
 from flar.adapters.git.sync.refs import host_refs, rescue
 from flar.adapters.linux.safefs import ROOT, resolve_links
-from flar.domain.gitrefs import OBJECT_ID, split_area
+from flar.domain.gitrefs import OBJECT_ID, UNBORN, split_area
 from flar.domain.paths import within_any
 
-_UNBORN = "ref: refs/heads/flar-not-yet-known"
 _RECORD = ("", "gitdir", "HEAD", "locked")
 
 
@@ -141,12 +140,12 @@ def _offer(context: Context, area: str, top: str) -> None:
         host.write(area + "refs/heads", b"this repository uses the reftable format\n")
         host.write(area + "HEAD", b"ref: refs/heads/.invalid\n")
     else:
-        context.journal.set("refs.host", area + "HEAD", _UNBORN)
+        context.journal.set("refs.host", area + "HEAD", UNBORN)
     context.journal.set("worktrees", area, top)
     context.journal.set("sending", area, None)
     context.journal.save()
     if not context.is_reftable:
-        host.write(area + "HEAD", f"{_UNBORN}\n".encode())
+        host.write(area + "HEAD", f"{UNBORN}\n".encode())
     context.changes.private.update(context.private.below(area.rstrip("/")))
 
 
