@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from flar.adapters.history import collisions, indexes, memory
 from flar.adapters.history.sources import UNREADABLE, host_source, open_source, own_entries
 from flar.adapters.history.staging import Staging
-from flar.adapters.history.stamps import StampRecord, stamps_of
+from flar.adapters.history.stamps import HostStamps, StampRecord
 from flar.adapters.history.survey import Seen, Survey
 from flar.adapters.history.transfer import Transfer
 from flar.adapters.history.worker import DatabaseWorker
@@ -35,15 +35,26 @@ from flar.domain.workspace import Host, Workspace
 
 
 class HistoryForks:
-    def __init__(self, host: Host, stores: FolderStores, preload: Callable[[], object]) -> None:
+    def __init__(
+        self,
+        host: Host,
+        stores: FolderStores,
+        preload: Callable[[], object],
+        stamps: HostStamps | None = None,
+    ) -> None:
+        self._stamps = stamps or HostStamps(host, stores)
         self._host, self._stores, self._worker = host, stores, DatabaseWorker(preload)
         self._seen: Seen = {}
 
-    @contextmanager
-    def ready(self, profile: Profile) -> Iterator[None]:
+    def prefetch(self, profile: Profile) -> None:
+        """Loads the database code on another core. The worker ends with `ready`, or with flar."""
         home, globs = profile.history_on(self._host), (d.glob for d in profile.history.databases)
         if any(os.path.exists(path) for glob in globs for path in expand(glob, home, "")):
             self._worker.start()
+
+    @contextmanager
+    def ready(self, profile: Profile) -> Iterator[None]:
+        self.prefetch(profile)
         with closing(self._worker):
             yield
 
@@ -53,7 +64,7 @@ class HistoryForks:
         is_seeded, sources = store.state() == "seeded", self._sources(profile, workspace)
         stamps, changed = {}, None
         if follows_host(profile):
-            stamps = stamps_of(host_source(profile, self._host), profile, workspace)
+            stamps = self._stamps.take(profile, workspace)
             changed = StampRecord(store, "host", workspace).changed(stamps) if is_seeded else None
         survey = Survey(profile, workspace, detailed, self._seen)
         withheld = survey.withheld

@@ -53,10 +53,19 @@ class StampRecord:
 class HostStamps:
     def __init__(self, host: Host, stores: FolderStores) -> None:
         self._host, self._stores = host, stores
+        self._changed: dict[tuple[str, Workspace], Stamps] = {}
 
     def has_changed(self, profile: Profile, workspace: Workspace) -> bool:
         record = StampRecord(self._stores.of(profile, workspace), "host", workspace)
-        return not record.equals(stamps_of(host_source(profile, self._host), profile, workspace))
+        if record.equals(stamps := self.take(profile, workspace)):
+            return False
+        self._changed[profile.name, workspace] = stamps
+        return True
+
+    def take(self, profile: Profile, workspace: Workspace) -> Stamps:
+        """Those that `has_changed` has just found, or else new ones."""
+        found = self._changed.pop((profile.name, workspace), None)
+        return found or stamps_of(host_source(profile, self._host), profile, workspace)
 
 
 def stamps_of(source: Source, profile: Profile, workspace: Workspace) -> Stamps:
