@@ -101,6 +101,19 @@ def test_an_unusable_database_is_left_out_and_named(scene, codex, damage):
     assert_only_ours(scene, "codex")
 
 
+@pytest.mark.parametrize("by", ["variable", "setting"])
+def test_databases_that_the_user_has_moved(scene, codex, rows, by):
+    codex_database(codex / "state_5.sqlite", ("ours", scene.project, "stale")).close()
+    codex_database(scene.folder("databases") / "state_5.sqlite", *rows).close()
+    scene.env["CODEX_SQLITE_HOME"] = str(scene.folder("databases" if by == "variable" else "other"))
+    if by == "setting":
+        scene.write(".codex/config.toml", 'sqlite_home = "~/databases"\n')
+    visible = scene.everything_visible("-m", "codex")
+    assert not re.search("WORD_BETA|stale|CODEX_SQLITE_HOME", visible)
+    database = scene.store("codex") / "fork/home/state_5.sqlite"
+    assert query(database, "SELECT id FROM threads") == [("ours",)]
+
+
 def test_a_database_path_may_hold_uri_characters(scene, rows):
     home = scene.folder("a?b#c%41")
     scene.env |= {"CODEX_HOME": str(home), "XDG_STATE_HOME": str(scene.folder("s?t#%41"))}

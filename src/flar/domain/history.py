@@ -23,6 +23,8 @@ class Source(NamedTuple):
 
     path: str
     trusted: bool
+    databases: str = ""
+    """The folder of its databases, if that is another."""
 
 
 class Session(NamedTuple):

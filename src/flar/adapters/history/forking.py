@@ -6,7 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 from flar.adapters.history import collisions, indexes, memory
-from flar.adapters.history.sources import UNREADABLE, host_source, open_source, own_entries
+from flar.adapters.history.sources import (
+    UNREADABLE,
+    host_source,
+    moved_databases,
+    open_source,
+    own_entries,
+)
 from flar.adapters.history.staging import Staging
 from flar.adapters.history.stamps import HostStamps, StampRecord
 from flar.adapters.history.survey import Seen, Survey
@@ -177,7 +183,8 @@ class HistoryForks:
 
     def _sources(self, profile: Profile, workspace: Workspace) -> tuple[Source, ...]:
         host, go_store = self._host, profile.history.go_store
-        sources = [host_source(profile, host)]
+        databases = moved_databases(profile, host, workspace)
+        sources = [host_source(profile, host)._replace(databases=databases)]
         if go_store:
             for folder in sorted(workspace.names):
                 path = filled(go_store, state=host.state_dir, slug=slugs.go_flar_slug(folder))

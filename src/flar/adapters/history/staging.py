@@ -69,7 +69,7 @@ class Staging(ExitStack):
             for source, ids in chosen.items():
                 if not ids:
                     continue
-                for problem in self._rows(trees[source], source, database, ids, workspace):
+                for problem in self._rows(source, database, ids, workspace):
                     has_files = profile.history.finders or profile.history.companions
                     if not has_files:
                         self.forked -= ids
@@ -185,10 +185,11 @@ class Staging(ExitStack):
             self._added.append(index.path)
 
     def _rows(
-        self, tree: Tree, source: Source, database: Database, ids: set[str], workspace: Workspace
+        self, source: Source, database: Database, ids: set[str], workspace: Workspace
     ) -> list[str]:
-        notes = []
-        for name in tree.glob(database.glob):
+        """Inside, the databases are in the agent's home, wherever the host has them."""
+        notes, source = [], Source(source.databases or source.path, source.trusted)
+        for name in self.enter_context(open_source(source)).glob(database.glob):
             dest = f"{self._folder}/home/{name}"
             try:
                 if self._existing and self._existing.kind(name) and name not in self._databases:
