@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from flar.domain.agent import Profile
 from flar.domain.history import SeedPlan, Session
-from flar.domain.transfer import Placement
 from flar.domain.workspace import Workspace
+
+if TYPE_CHECKING:
+    from flar.domain.transfer import Placement
 
 
 class LoginSource(NamedTuple):
@@ -58,7 +60,7 @@ class Exports(Protocol):
     ) -> Iterator[tuple[Session, bool]]:
         """The store's sessions whose id starts so, newest first; and whether the host has each."""
 
-    def export(self, profile: Profile, workspace: Workspace, session: Session) -> Placement: ...
+    def export(self, profile: Profile, workspace: Workspace, session: Session) -> "Placement": ...
 
 
 class LastSession(Protocol):

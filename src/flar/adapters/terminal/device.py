@@ -2,9 +2,9 @@
 
 import errno
 import fcntl
+import marshal
 import mmap
 import os
-import pickle
 import select
 import signal
 import termios
@@ -83,7 +83,7 @@ class RealTerminal:
 
     def restore(self) -> None:
         """At the end, also in the recovery process, where the shell may have been quicker."""
-        changed, reset = pickle.loads(self._restoration)
+        changed, reset = marshal.loads(self._restoration)
         if changed and (self._changed or self.modes() == changed[1]):
             self._set(changed[0])
         self.write(reset)
@@ -126,7 +126,7 @@ class RealTerminal:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _publish(self) -> None:
-        state = pickle.dumps((self._changed, self._reset))
+        state = marshal.dumps((self._changed, self._reset))
         self._restoration[: len(state)] = state
 
 
