@@ -129,3 +129,13 @@ def test_without_a_working_bwrap_it_fails_closed(scene, bwrap):
     done = scene.flar("gate", *line, status=4)
     assert (done.stdout, "WITHOUT a sandbox" in done.stderr) == ("ran\n", True)
     assert scene.flar("exec", *line, status=125).stdout == ""
+
+
+def test_git_lfs_can_write_its_scratch_files(scene):
+    scene.repository()
+    scene.outside("git lfs install; git lfs track '*.bin'; echo one > a.bin; git add -A")
+    scene.outside("git commit -qm large; echo two > a.bin")
+    before = sorted((scene.project / ".git/lfs").rglob("*"))
+    done = scene.inside("git status --short && git diff --stat >/dev/null", command="gate")
+    assert (done.stdout, done.stderr) == (" M a.bin\n", "")
+    assert sorted((scene.project / ".git/lfs").rglob("*")) == before
