@@ -132,10 +132,14 @@ def destination(
     except ValueError:
         return None
     base = base.rstrip("/")
-    below = tuple(re.sub(r"^(!?(\w+ )?)(?=/)", lambda m: m[0] + base, path) for path in paths)
+    below = tuple(_below(base, path) for path in paths) if base else paths
     if not paths and (parent := base.rpartition("/")[0]):
         below = (f"{parent}/*",)
     return Destination(host, port, is_tls, below, headers) if 0 < port < 65536 else None
+
+
+def _below(base: str, rule: str) -> str:
+    return re.sub(r"^(!?(\w+ )?)(?=/)", lambda found: found[0] + base, rule)
 
 
 def _host(text: str) -> str:

@@ -39,12 +39,20 @@ def scoped(
     ours = tuple(f"{folder}/" for folder in (*workspace.names, *own_folders))
     above = {folder for name in workspace.names for folder in (name, *parents(name))}
 
+    def is_plain(path: str) -> bool:
+        """As nearly all are, of which a file can have thousands."""
+        return path[:1] == "/" and not (
+            path[-1] == "/" or "//" in path or "/." in path or "*" in path
+        )
+
     def is_ours(path: str) -> bool:
-        path = absolute(path, workspace.start, home)
+        path = path if is_plain(path) else absolute(path, workspace.start, home)
         return path == workspace.repository or f"{path}/".startswith(ours)
 
     def is_above(path: str) -> bool:
         """A rule for `~/**/.env` counts as one for `~`."""
+        if is_plain(path):
+            return path in above
         folder = from_home(path, home).partition("/*")[0]
         return path.startswith(("/", "~")) and (folder.rstrip("/") or "/") in above
 

@@ -295,7 +295,7 @@ class _Finder:
         self, place: Place, text: str, header: str
     ) -> Iterator[tuple[Place, str, str, str]]:
         if not (names := self._referred(text)):
-            if not re.fullmatch(r"(\w+ )?\{file:.+\}", text):
+            if not ("{file:" in text and re.fullmatch(r"(\w+ )?\{file:.+\}", text)):
                 yield place, without_scheme(text) if header else text.strip(), header, ""
         for name in names:
             yield from self._variable(name, header)

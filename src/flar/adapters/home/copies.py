@@ -6,7 +6,7 @@ These classes observe and apply; `domain.reconcile` decides.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from flar.adapters.home.host_file import HomeContext, HostFile
@@ -21,6 +21,7 @@ from flar.domain.paths import within
 from flar.domain.plan import PrivateFile, private_folder
 
 _TEXT = "text"
+_BACKUPS = (".bak", ".bac", ".orig")
 Changes = dict[str, bytes | None]
 """New contents for the store's records, by name."""
 
@@ -115,7 +116,7 @@ class PrivateCopy:
         """Keeps what a run that is still live, or was killed, saved over the link."""
         self._write(self._leftover())
 
-    def relink(self, is_alone: bool = True) -> None:
+    def relink(self, home: Tree, is_alone: bool = True) -> None:
         """Some agents fail on a dangling link, so there is none where there is no file.
 
         But a live run with other access may have a file behind the same link.
@@ -123,18 +124,16 @@ class PrivateCopy:
         if not self._in_store:
             return
         self._is_linked = self.given is not None or self._is_kept()
-        with ROOT.sub(self._store.home) as home:
-            if self.is_by_access and not is_alone and home.kind(self.name) == "link":
-                self._is_linked = True
-            if home.kind(self.name) not in ("file", "link"):
-                home.clear(self.name, "link")
-            if not self._is_linked:
-                home.unlink(self.name)
-            elif home.kind(self.name) != "link" or home.link_text(self.name) != self._private:
-                home.link(self.name, self._private)
-            folder, name = os.path.split(self.name)
-            for backup in list(home.glob(f"{name}*.ba[ck]*", folder)):
-                home.remove(backup)
+        kind = home.kind(self.name)
+        self._is_linked |= self.is_by_access and not is_alone and kind == "link"
+        if not (kind or self._is_linked):
+            return
+        if kind not in ("file", "link"):
+            home.clear(self.name, "link")
+        if not self._is_linked:
+            home.unlink(self.name)
+        elif kind != "link" or home.link_text(self.name) != self._private:
+            home.link(self.name, self._private)
 
     def mirror(self, sandbox_home: Tree) -> None:
         """Another run may put the link back at any time. It must then lead to the newest state."""
@@ -317,7 +316,7 @@ class LoginFile(PrivateCopy):
             content = self.content() or b""
             self._write_inside(sandbox_home, content)
             self.given = self.handed_in = content
-            self.relink()
+            relink_all([self], self._store.home)
         elif changes := self._changes(action, inside):
             self._write(changes)
             self.given = inside
@@ -332,6 +331,22 @@ class LoginFile(PrivateCopy):
         if rotation and rotation.file == self.rules.path:
             return reconcile.differs_beyond_refresh(before, now, rotation)
         return before != now
+
+
+def relink_all(copies: Sequence[PrivateCopy], path: str, is_alone: bool = True) -> None:
+    """In the agent's home. The backups that agents make of these files go too: they hold keys."""
+    names: dict[str, tuple[str, ...]] = {}
+    with ROOT.sub(path) as home:
+        for copy in copies:
+            copy.relink(home, is_alone)
+            if copy.link != path:
+                folder, name = os.path.split(copy.name)
+                names[folder] = (*names.get(folder, ()), name)
+        for folder, starts in names.items():
+            for entry, _ in home.entries(folder):
+                rests = (entry[len(start) :] for start in starts if entry.startswith(start))
+                if any(mark in rest for rest in rests for mark in _BACKUPS):
+                    home.remove(os.path.join(folder, entry))
 
 
 def _read(tree: Tree, path: str) -> bytes | None:

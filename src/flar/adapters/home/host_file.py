@@ -62,8 +62,8 @@ class HostFile:
     @property
     def network_variables(self) -> dict[str, str]:
         """The proxies and CA certificates that the file sets."""
-        if self._rules.environment == "*":
-            return homefiles.split_network_lines(self.raw or b"")[1]
+        if self.raw and self._rules.environment == "*":
+            return homefiles.split_network_lines(self.raw)[1]
         return self._parsed[1] if self._rules.environment else {}
 
     @cached_property

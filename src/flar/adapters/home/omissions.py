@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import shlex
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -69,6 +68,8 @@ class Omissions:
             self._name(path, reason, flag)
 
     def _name(self, path: str, reason: str, flag: str) -> None:
+        import shlex
+
         self.lines.append(f"{path} stays out. It {reason}. To add it: {flag} {shlex.quote(path)}")
 
     def add_variables(self, passed: Iterable[str]) -> None:

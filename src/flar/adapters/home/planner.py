@@ -10,7 +10,7 @@ from typing import NamedTuple
 from flar.adapters.credentials.ca import CertificateAuthority
 from flar.adapters.credentials.keyring.reader import KeyringReader
 from flar.adapters.home import extensions, own_sandbox, providers
-from flar.adapters.home.copies import LoginFile, PrivateCopy
+from flar.adapters.home.copies import LoginFile, PrivateCopy, relink_all
 from flar.adapters.home.kept import KeptFiles
 from flar.adapters.home.logins import Logins
 from flar.adapters.home.masks import Masks
@@ -287,5 +287,4 @@ def _prepare(home: AgentHome, mode: str, mount_points: list[str]) -> None:
             extensions.drop_stale_mount_points(tree, home.profile, path)
         kept.switch_to_own(home.profile, path, home.lacking_on_host, is_alone, mount_points)
         kept.record_from_host({copy.name for copy in home.copies if copy.on_host.raw is not None})
-        for copy in home.copies:
-            copy.relink(is_alone)
+        relink_all(home.copies, kept.store.home, is_alone)

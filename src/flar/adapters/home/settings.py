@@ -98,7 +98,7 @@ class AgentFiles:
             return self.strings(found[1])[0]
 
         try:
-            return re.sub(r"\{(.+?)\}", value, template)
+            return re.sub(r"\{(.+?)\}", value, template) if "{" in template else template
         except IndexError:
             return None
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from flar.adapters.home.copies import LoginFile
+from flar.adapters.home.copies import LoginFile, relink_all
 from flar.adapters.home.planner import AgentHome
 from flar.adapters.linux.inotify import SAVED, Inotify
 from flar.adapters.linux.safefs import ABSENT, ROOT, Tree
@@ -56,7 +56,7 @@ class HomeSync:
         store = home.files.kept.store
         with store.changing():
             try:
-                for problem in filter(None, self._sync()):
+                for problem in filter(None, self._sync(is_live=False)):
                     report(Finding(f"{name}'s {problem}"))
                 for settings in home.files.settings:
                     settings.save(inside[settings.folder_inside])
@@ -70,8 +70,7 @@ class HomeSync:
                         report(Finding(text))
             finally:
                 is_alone = store.has_one_user()
-                for copy in home.copies:
-                    copy.relink(is_alone)
+                relink_all(home.copies, store.home, is_alone)
                 if is_alone:
                     home.files.kept.forget_mode()
 
@@ -92,7 +91,7 @@ class HomeSync:
                 is_complete = False
         return is_complete and inotify.is_complete
 
-    def _sync(self) -> list[str]:
+    def _sync(self, is_live: bool = True) -> list[str]:
         """Returns what failed, such as a host file in mid-write or a full disk. The next round
         tries again, and the last one reports it.
         """
@@ -102,7 +101,8 @@ class HomeSync:
             try:
                 if isinstance(copy, LoginFile):
                     copy.sync(inside)
-                copy.mirror(inside)
+                if is_live:
+                    copy.mirror(inside)
             except BlockingIOError:
                 # A refresh holds a lease on the host's file. That is no loss, so it has no text.
                 problems.append("")
