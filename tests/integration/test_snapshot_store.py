@@ -3,8 +3,12 @@
 import os
 import re
 import sys
+from unittest.mock import create_autospec
 
 from support.scene import FLAR, PYTHON
+
+from flar.adapters.snapshots import walk
+from flar.domain.manifest import Manifest
 
 LOWERED = """
 import sys
@@ -167,3 +171,23 @@ def test_a_project_that_is_locked_or_deleted_during_the_run(scene):
     scene.folder("work/alpha")
     scene.flar("undo", "--yes")
     assert (scene.project / "file").read_text() == "mine"
+
+
+def test_a_walk_on_several_cores_finds_what_one_does(scene, monkeypatch):
+    scene.repository(scene.project / "a/repository")
+    scene.outside(
+        "mkdir -p a/b/c/d e/f g/h i/target/j k/l; touch a/b/c/d/x e/f/y g/h/z; ln a/b/c/d/x a/b"
+    )
+    before = walk.walk(str(scene.project), Manifest({})).manifest
+    scene.outside(
+        "mkdir a/b/c/d/new; touch e/f/y; mv g/h k/l; ln -s ../k/l/h g/h; touch i/Cargo.toml; "
+        "git init -q --bare i/target/j; chmod 0 e"
+    )
+    alone = walk.walk(str(scene.project), before)
+    monkeypatch.setattr(walk, "_FOLDERS_PER_PROCESS", 1)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(3))
+    spy = create_autospec(walk._Walker._reuse, side_effect=walk._Walker._reuse)
+    monkeypatch.setattr(walk._Walker, "_reuse", spy)
+    together = walk.walk(str(scene.project), before)
+    assert (together, list(together.manifest.folders)) == (alone, list(alone.manifest.folders))
+    assert {"a", "a/b", "a/b/c", "k"} <= {call.args[1] for call in spy.call_args_list}

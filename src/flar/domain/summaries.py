@@ -1,13 +1,15 @@
 """The sentences that flar says about snapshots, changes and the review."""
 
-import shlex
 from bisect import insort
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from flar.domain.changes import ChangeSet, RepositoryChange
 from flar.domain.manifest import MAX_DEPTH, MAX_FILE, Entry
 from flar.domain.workspace import Workspace
+
+if TYPE_CHECKING:
+    from flar.domain.changes import ChangeSet, RepositoryChange
 
 _NAMED = 8
 
@@ -43,14 +45,14 @@ def label(name: str) -> str:
     return name
 
 
-def at_exit(changes: ChangeSet, workspace: Workspace) -> str:
+def at_exit(changes: "ChangeSet", workspace: Workspace) -> str:
     flags = " --repo" if workspace.root != workspace.start else ""
     flags += f" --run {changes.id}" if changes.overlapped else ""
     commands = f"`flar diff{flags}` shows that, and `flar undo{flags}` takes it back."
     return f"changed {_changed(changes)}. {commands}"
 
 
-def _changed(changes: ChangeSet) -> str:
+def _changed(changes: "ChangeSet") -> str:
     """What changed, as a phrase."""
     statuses, folders, units = Counter[str](), 0, set()
     for change in changes.files:
@@ -75,7 +77,7 @@ def _changed(changes: ChangeSet) -> str:
     return "; ".join(parts) or "nothing"
 
 
-def _in_git(change: RepositoryChange) -> list[str]:
+def _in_git(change: "RepositoryChange") -> list[str]:
     pairs = {"HEAD": change.head, "stash": change.stash, "index": change.staged}
     own = [name for name, (old, new) in pairs.items() if old != new]
     refs = list(map(label, change.refs))
@@ -140,6 +142,8 @@ def set_aside(paths: Sequence[str], folder: str, root: str) -> str:
 
 
 def _copy(paths: Sequence[str], folder: str, root: str) -> str:
+    import shlex
+
     if len(paths) == 1:
         return shlex.join(("cp", f"{folder}/{paths[0]}", f"{root}/{paths[0]}"))
     if len(paths) > _NAMED:

@@ -11,7 +11,6 @@ from flar.adapters.snapshots.plain_git import PlainGits
 from flar.adapters.snapshots.pruning import prune_if_due
 from flar.adapters.snapshots.records import DamagedRecordError
 from flar.adapters.snapshots.store import Launch, SnapshotStore, save_changes, store_of
-from flar.adapters.snapshots.syncing import sync_changes
 from flar.domain import review, summaries
 from flar.domain.changes import Changes, ChangeSet
 from flar.domain.paths import within
@@ -65,6 +64,8 @@ class SnapshotFinisher:
             report_new_links(run, store, before, walked, report)
         changed, after = differences(run, store, self._gits, launch, before, walked, report)
         if not changed.is_empty:
+            from flar.adapters.snapshots.syncing import sync_changes
+
             for change in changed.files:
                 if change.rests_on_link:
                     store.contents.links.keep(change.sides[0])

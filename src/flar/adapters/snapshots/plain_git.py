@@ -5,9 +5,9 @@ git takes those two from the common directory, so it is given a scratch one.
 
 import os
 import re
-import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from flar.adapters.git.checkouts import Checkout
 from flar.adapters.git.client import Gits
@@ -15,6 +15,9 @@ from flar.adapters.linux.polling import readable
 from flar.adapters.linux.safefs import ROOT, RefusedFileError
 from flar.domain.errors import FlarError
 from flar.domain.workspace import Host, Workspace
+
+if TYPE_CHECKING:
+    from subprocess import Popen
 
 _SHARED = ("objects", "refs", "packed-refs", "logs", "reftable", "shallow", "info")
 _KEPT_SETTINGS = {"objectformat": "extensions", "refstorage": "extensions", "excludesfile": "core"}
@@ -42,10 +45,12 @@ class PlainGit:
         """`allow` is an exit status that is no failure. With a work tree, the user's config is
         read for its ignore rules, so only pass one to commands that run no hook or filter.
         """
+        from subprocess import TimeoutExpired
+
         with self._start(arguments, work_tree) as git:
             try:
                 output, errors = git.communicate(os.fsencode(stdin), timeout)
-            except subprocess.TimeoutExpired:
+            except TimeoutExpired:
                 git.kill()
                 raise GitFailedError(f"git {arguments[0]} took over {timeout} seconds") from None
         if git.returncode not in (0, allow):
@@ -55,7 +60,7 @@ class PlainGit:
 
     def records(self, *arguments: str) -> Iterator[bytes]:
         """A long output, split at each NUL as it comes. It ends early if git fails or stalls."""
-        with self._start(arguments, "", errors=subprocess.DEVNULL) as git:
+        with self._start(arguments, "", is_quiet=True) as git:
             assert git.stdout
             fd, rest = git.stdout.fileno(), b""
             try:
@@ -66,8 +71,10 @@ class PlainGit:
                 git.kill()
 
     def _start(
-        self, arguments: Sequence[str], work_tree: str, errors: int = subprocess.PIPE
-    ) -> subprocess.Popen[bytes]:
+        self, arguments: Sequence[str], work_tree: str, is_quiet: bool = False
+    ) -> "Popen[bytes]":
+        from subprocess import DEVNULL, PIPE, Popen
+
         environ = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
         if work_tree:
             environ = {name: self._environ[name] for name in _USERS_CONFIG if name in self._environ}
@@ -80,9 +87,9 @@ class PlainGit:
             "GIT_OPTIONAL_LOCKS": "0",
         }
         command = [self._program, "-c", "core.fsmonitor=false", *arguments]
-        pipe = subprocess.PIPE
-        return subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=errors, cwd=work_tree or "/", env=environ
+        errors = DEVNULL if is_quiet else PIPE
+        return Popen(
+            command, stdin=PIPE, stdout=PIPE, stderr=errors, cwd=work_tree or "/", env=environ
         )
 
 

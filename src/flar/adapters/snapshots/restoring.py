@@ -12,7 +12,6 @@ from flar.adapters.snapshots.contents import Contents, MissingContentError
 from flar.adapters.snapshots.walk import entered, entry_of
 from flar.domain.changes import TOP, Change, Changes
 from flar.domain.manifest import MAX_FILE, Entry
-from flar.domain.undo import moves
 
 
 class RestorableTree:
@@ -50,6 +49,8 @@ class RestorableTree:
 
         What only goes, goes first, which makes room on a full disk.
         """
+        from flar.domain.undo import moves
+
         failed: dict[str, str] = {}
         moved = moves(steps)
         not_made = {*moved, *moved.values()}

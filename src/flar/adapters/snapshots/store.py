@@ -2,19 +2,20 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from flar.adapters.git.checkouts import Checkout
 from flar.adapters.linux.safefs import ROOT
 from flar.adapters.snapshots import records
 from flar.adapters.snapshots.contents import Contents
 from flar.adapters.snapshots.walk import Identity
-from flar.domain.changes import Changes, ChangeSet, RepositoryChange
 from flar.domain.manifest import Entry, Manifest
 from flar.domain.ports import Stores
 from flar.domain.run import Run
 from flar.domain.workspace import Workspace
+
+if TYPE_CHECKING:
+    from flar.domain.changes import ChangeSet
 
 _MAX_REMEMBERED = 1000
 
@@ -140,7 +141,7 @@ def change_ids(run: Run) -> list[str]:
     return sorted(names, key=lambda name: (len(name), name))
 
 
-def save_changes(run: Run, changed: ChangeSet) -> None:
+def save_changes(run: Run, changed: "ChangeSet") -> None:
     repositories = [(*each[:-1], list(each.files.rows())) for each in changed.repositories]
     head = (changed.id, changed.units, repositories, list(changed.private.rows()), *changed[5:])
     records.save(
@@ -148,7 +149,9 @@ def save_changes(run: Run, changed: ChangeSet) -> None:
     )
 
 
-def load_changes(run: Run, name: str) -> ChangeSet | None:
+def load_changes(run: Run, name: str) -> "ChangeSet | None":
+    from flar.domain.changes import Changes, ChangeSet, RepositoryChange
+
     files = Changes()
     if (record := records.load(f"{run.folder}/changes/{name}", files.extend)) is None:
         return None
@@ -158,12 +161,8 @@ def load_changes(run: Run, name: str) -> ChangeSet | None:
             own_id,
             files,
             units,
-            _repositories(repositories),
+            tuple(RepositoryChange._make((*r[:-1], Changes.of_rows(r[-1]))) for r in repositories),
             Changes.of_rows(private),
             *rest,
         )
     )
-
-
-def _repositories(rows: Iterable[Any]) -> tuple[RepositoryChange, ...]:
-    return tuple(RepositoryChange._make((*row[:-1], Changes.of_rows(row[-1]))) for row in rows)

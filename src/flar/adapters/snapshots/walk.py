@@ -21,6 +21,7 @@ _LIST = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
 _FS_IOC_GETVERSION = 0x80007601 | struct.calcsize("l") << 16
 _NO_GENERATION = (errno.ENOTTY, errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS)
+_FOLDERS_PER_PROCESS, _MAX_PROCESSES = 400, 8
 _LAST_TIME = 2**63 - 1
 
 
@@ -40,11 +41,11 @@ def walk(root: str, previous: Manifest, host_git: Collection[Identity] | None = 
 
     A folder whose files `previous` has copied never becomes rebuildable, whatever is put in it.
     """
-    walker = _Walker(previous.folders, host_git)
     top = ROOT.stat(root)
     if top is None or not stat.S_ISDIR(top.st_mode):
         return Walked(Manifest({}), [], {})
     parent, _, name = root.rpartition("/")
+    walker = _Walker(root, previous.folders, host_git)
     with ROOT.sub(parent) as above:
         walker.enter(above.fd, name, "", "work", ())
     listing = Manifest(walker.folders, top.st_mode)
@@ -71,19 +72,34 @@ def walk_some(root: str, wanted: Callable[[str], bool]) -> dict[str, Folder]:
 
 class _Walker:
     def __init__(
-        self, previous: Mapping[str, Folder], host_git: Collection[Identity] | None
+        self, root: str, previous: Mapping[str, Folder], host_git: Collection[Identity] | None
     ) -> None:
         self.folders: dict[str, Folder] = {}
         self.repositories: list[tuple[str, bool]] = []
         self.identities: dict[str, Identity] = {}
         self.linked: dict[str, bytes] = {}
-        self._previous, self._host_git = previous, host_git
+        self._root, self._previous, self._host_git = root, previous, host_git
+        self._unchanged: dict[str, tuple[list[str], bytes]] = {}
+        processes = min(len(previous) // _FOLDERS_PER_PROCESS, _MAX_PROCESSES)
+        if processes > 1 and (cores := len(os.sched_getaffinity(0))) > 1:
+            from flar.adapters.snapshots.unchanged import unchanged_folders
+
+            with ROOT.sub(root) as top:
+                self._unchanged = unchanged_folders(top.fd, previous, _list, min(processes, cores))
 
     def enter(
-        self, parent: int, name: str, path: str, area: Area, siblings: Collection[str]
+        self, parent: int | None, name: str, path: str, area: Area, siblings: Collection[str]
     ) -> None:
+        """`parent` is None if that folder was known to be unchanged, and so is not open."""
         if path.count("/") >= manifest.MAX_DEPTH:
             self.folders[path] = Folder("unread")
+            return
+        if path in self._unchanged:
+            self._reuse(path, area, siblings)
+            return
+        if parent is None:
+            with suppress(*ABSENT), entered(f"{self._root}/{path}".rpartition("/")[0]) as fd:
+                self.enter(fd, name, path, area, siblings)
             return
         # Nearly every folder is open, and for those `_open_folder` would add a fifth to the walk.
         found = len(self.repositories)
@@ -109,7 +125,7 @@ class _Walker:
     def _read(self, fd: int, path: str, outer: Area, siblings: Collection[str]) -> None:
         names = sorted(os.listdir(fd))
         present = set(names)
-        area = self._area(fd, path, present, outer, siblings)
+        area = self._git_area(fd, path, present) or self._area(path, present, outer, siblings)
         if area == "host git":
             self.folders[path] = Folder(area)
             return
@@ -124,9 +140,20 @@ class _Walker:
         for name in below:
             self.enter(fd, name, join(path, name), area, present)
 
-    def _area(
-        self, fd: int, path: str, names: set[str], outer: Area, siblings: Collection[str]
-    ) -> Area:
+    def _reuse(self, path: str, outer: Area, siblings: Collection[str]) -> None:
+        known, (below, linked) = self._previous[path], self._unchanged.pop(path)
+        present = set(known.listing())
+        if ".git" in present:
+            self.repositories.append((path, False))
+        area = self._area(path, present, outer, siblings)
+        self.folders[path] = Folder(area, known.names, known.stamps)
+        if linked:
+            self.linked[path] = linked
+        for name in below:
+            self.enter(None, name, f"{path}/{name}", area, present)
+
+    def _git_area(self, fd: int, path: str, names: set[str]) -> Area | None:
+        """None unless it is a git directory. Notes each repository."""
         name = path.rpartition("/")[2]
         is_git = manifest.is_git_directory(names)
         if ".git" in names:
@@ -139,6 +166,9 @@ class _Walker:
                 self.identities[path] = identity
                 return "host git"
             return "new git" if not self._was_copied(path) else "work"
+        return None
+
+    def _area(self, path: str, names: set[str], outer: Area, siblings: Collection[str]) -> Area:
         if outer == "new git":
             return outer
         if not path or ".git" in names or self._was_copied(path):
