@@ -42,7 +42,7 @@ def run(agent, mode="fork", kind="run"):
 )
 def test_planning_only_describes_and_mounts_only_the_store(agent, mode, state, stages, work):
     done = []
-    seeder = SimpleNamespace(open=lambda *_: done.append("open"))
+    seeder = SimpleNamespace(prefetch=lambda profile: None, open=lambda *_: done.append("open"))
     shared, terminal = SimpleNamespace(pull=lambda *_: ["pulled"]), SimpleNamespace(say=done.append)
     planner = HistoryPlanner(
         PROFILES, stores(state), lambda _: "/h", seeder, lambda: shared, terminal

@@ -54,7 +54,9 @@ class HistoryPlanner:
                 source = f"{store.path}/{_HOME}/{memory}"
                 mounts.append(Mount("rw", f"{home}/{memory}", source, "memory, forked"))
                 folders.append((f"{store.path}/{_HOME}", memory))
-        is_covered = store.state() == "seeded" and store.covers(coverage(profile, run.workspace))
+        if not (is_seeded := store.state() == "seeded"):
+            self._seeder.prefetch(profile)
+        is_covered = is_seeded and store.covers(coverage(profile, run.workspace))
         # The usual check for the host's new sessions runs while bubblewrap mounts.
         stage: Stage = "start" if is_covered and follows_host(profile) and not shares else "mount"
         what = "take in the host's new" if is_covered else "fork this project's"

@@ -35,6 +35,11 @@ class Seeder:
 
         SeedState(store.state(), seed=fork, top_up=fork, is_behind=is_behind).open()
 
+    def prefetch(self, profile: Profile) -> None:
+        """For a first seeding that is about to come. It writes nothing."""
+        if profile.history.databases:
+            self._history().prefetch(profile)
+
     def is_behind(self, store: Store, profile: Profile, workspace: Workspace) -> bool:
         if follows_host(profile):
             return self._changes.has_changed(profile, workspace)

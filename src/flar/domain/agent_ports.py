@@ -37,6 +37,7 @@ class HistoryReader(Protocol):
 
 
 class HistoryWriter(Protocol):
+    def prefetch(self, profile: Profile) -> None: ...
     def ready(self, profile: Profile) -> AbstractContextManager[None]:
         """Held around a `plan` and its `fork`."""
 

@@ -46,9 +46,9 @@ class HistoryForks:
         host: Host,
         stores: FolderStores,
         preload: Callable[[], object],
-        stamps: HostStamps | None = None,
+        stamps: HostStamps,
     ) -> None:
-        self._stamps = stamps or HostStamps(host, stores)
+        self._stamps = stamps
         self._host, self._stores, self._worker = host, stores, DatabaseWorker(preload)
         self._seen: Seen = {}
 

@@ -74,9 +74,8 @@ class Planning:
         self.browser = Singleton(BrowserService, host, profiles, streams, Object(self._for_login))
         self.homes = Singleton(HomePlanner, host, profiles, stores, keyring, ca)
         self.history = Singleton(self._history)
-        self.seeder = Singleton(
-            Seeder, self.history.provider, Singleton(HostStamps, host, stores), terminal
-        )
+        self._stamps = Singleton(HostStamps, host, stores)
+        self.seeder = Singleton(Seeder, self.history.provider, self._stamps, terminal)
 
         surveys = Singleton(Surveys, stores)
         self.plain_gits = Singleton(PlainGits, host, gits)
@@ -161,7 +160,7 @@ class Planning:
     def _history(self) -> "HistoryForks":
         from flar.adapters.history.forking import HistoryForks
 
-        return HistoryForks(self._core.host(), self._core.stores(), _load_databases)
+        return HistoryForks(self._core.host(), self._core.stores(), _load_databases, self._stamps())
 
 
 def _load_databases() -> None:
