@@ -45,7 +45,7 @@ class ClipboardFilter:
         self._is_in_answer = False
 
     def filter_output(self, data: bytes, may_copy: bool) -> bytes:
-        if not (self._written or b"\x9d" in data or (b"\x1b" in data and _NOT_CSI.search(data))):
+        if not (self._written or b"\x9d" in data or _may_start_command(data)):
             self._written = _unfinished_character(data)
             return data
         sent, data = len(self._written), self._written + self._held + data
@@ -86,6 +86,12 @@ class ClipboardFilter:
                 self._is_in_answer = bool(answer)
         self._received = data[search_from if self._is_in_answer else _after_answers(data) :][-24:]
         return b"".join(pieces)
+
+
+def _may_start_command(data: bytes) -> bool:
+    """In 7 bits. Without a `]`, only the last escape can, with the rest still to come."""
+    last = data.rfind(b"\x1b")
+    return last >= 0 and bool(_NOT_CSI.search(data, 0 if b"]" in data else last))
 
 
 def _passes(number: bytes, data: bytes, start: int, may_copy: bool) -> bool | None:
