@@ -102,6 +102,18 @@ def test_claude_reaches_a_remote_server_whose_token_has_expired(agents, scene, v
     assert vendor.spent == [FIRST]
 
 
+def search_once_connected(scene, vendor):
+    """The server has quoted its token to the agent by then."""
+    searches = []
+
+    def look_inside(body):
+        if b"notifications/initialized" in body and not searches:
+            searches.append(search(scene, REAL)[REAL])
+
+    vendor.on_request = look_inside
+    return searches
+
+
 def codex_server_key(name):
     server = json.dumps({"type": "http", "url": MCP, "headers": {}}, separators=(",", ":"))
     return f"{name}|{hashlib.sha256(server.encode()).hexdigest()[:16]}"
@@ -127,7 +139,9 @@ def test_codex_reaches_a_remote_server_whose_token_is_no_longer_valid(
         request.getfixturevalue("keyring")(attributes, json.dumps(item))
     items = scene.inside("secret-tool search --all target default", "-m", "codex").stdout
     assert (items.count("flar-placeholder-"), REAL in items) == (2, False)
+    searches = search_once_connected(scene, vendor)
     assert "flar:" not in agents.inside("codex", "hello").stderr.replace("flar: blocked", "")
+    assert searches == [set()]
     assert "SAW END" in agents.outside("codex", "hello")
     assert (vendor.mcp_calls.count("initialize"), vendor.spent) == (2, [FIRST])
 
@@ -146,7 +160,9 @@ def test_opencode_reaches_a_remote_server_whose_token_has_expired(agents, scene,
         False,
         True,
     )
+    searches = search_once_connected(scene, vendor)
     assert "connected" in scene.flar("-m", "opencode", "--", "mcp", "list").stdout
+    assert searches == [set()]
     assert 0 < json.loads(login.read_text())["mine"]["tokens"]["expiresAt"] - time.time() <= 3600
     assert "connected" in scene.run("opencode", "mcp", "list").stdout
     assert ([each["client_id"] for each in vendor.requests], vendor.spent) == (

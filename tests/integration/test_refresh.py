@@ -71,7 +71,8 @@ def test_two_sandboxes_and_the_host_refresh_together(agents, scene, vendor, name
 def test_a_sandbox_waits_for_the_hosts_own_refresh(agents, scene, vendor, name):
     scene.write(*EXPIRED[name])
     # Codex holds no lock while it asks, so nothing can tell that the token is already spent.
-    vendor.before_answer, vendor.revokes = lambda: time.sleep(4), name == "claude"
+    vendor.revokes = name == "claude"
+    vendor.before_answer = lambda: wait_for(lambda: is_sleeping(refresh_process(scene)))
     with ThreadPoolExecutor() as pool:
         host = pool.submit(agents.outside, name, "hello", cwd=scene.other)
         wait_for(lambda: vendor.requests)
@@ -263,23 +264,23 @@ def test_a_refresh_process_that_dies_is_reported(hostile, scene):
     hostile.vendor.before_answer = lambda: go_on.wait(30)
     run = scene.start(hostile.post(), *hostile.flags)
     wait_for(lambda: hostile.vendor.spent)
-    signal_all([refresh_process(run)], 9)
+    signal_all([refresh_process(scene)], 9)
     output, said = run.communicate()
     go_on.set()
     assert output.endswith(" 503\n")
     assert "could not be refreshed: flar's refresh process ended with signal 9" in said
 
 
-def refresh_process(run):
+def refresh_process(scene):
     for pid in processes_with("credentials.refresh import"):
-        with suppress(FileNotFoundError):
-            if f"PPid:\t{run.pid}\n" in Path(f"/proc/{pid}/status").read_text():
+        with suppress(OSError):  # It has ended, or is another user's.
+            if f"HOME={scene.home}\0".encode() in Path(f"/proc/{pid}/environ").read_bytes():
                 return pid
     return None
 
 
 def is_sleeping(pid):
-    """As between two attempts at a lock."""
+    """As it does while it waits for a lock, or for the host's own refresh."""
     return pid and "nanosleep" in Path(f"/proc/{pid}/wchan").read_text()
 
 
@@ -289,7 +290,7 @@ def test_the_agents_own_lock_is_respected_and_a_linked_login_stays_a_link(hostil
     with open(scene.home / ".codex/auth.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         run = scene.start(hostile.post(), *hostile.flags)
-        wait_for(lambda: is_sleeping(refresh_process(run)))
+        wait_for(lambda: is_sleeping(refresh_process(scene)))
         assert not hostile.vendor.requests
     assert run.communicate()[0].endswith(" 200\n")
     assert hostile.login.is_symlink()
