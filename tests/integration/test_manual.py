@@ -62,7 +62,7 @@ def test_a_command(scene, line):
     scene.write(scene.project / ".env", "")
     scene.folder("notes")
     (scene.bin / "flar").symlink_to(FLAR)
-    for name in ("claude", "codex", "npm", "npx"):
+    for name in ("claude", "codex", "opencode", "npm", "npx"):
         scene.stand_in(name)
         scene.write(f".bun/bin/{name}", "#!/bin/sh", 0o755)
     scene.env["PATH"] = f"{scene.home}/.bun/bin:{scene.env['PATH']}"
