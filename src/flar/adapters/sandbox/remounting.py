@@ -3,15 +3,19 @@
 Editors save by renaming a new file over the old one, and the kernel then drops the mount.
 """
 
+import json
 import os
+import socket
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from flar.adapters.linux import libc
 from flar.adapters.linux.inotify import IN_CREATE, IN_MOVED_TO, IN_Q_OVERFLOW, Inotify
 from flar.adapters.linux.polling import readable
 from flar.adapters.linux.safefs import ABSENT, ROOT, Tree, kind_of
+from flar.adapters.live import sockets
 from flar.adapters.sandbox.live import LiveSandbox
 from flar.adapters.sandbox.namespaces import MS_BIND, make_read_only
 from flar.domain.errors import SandboxError
@@ -19,9 +23,11 @@ from flar.domain.mounts import Layout, Mount
 from flar.domain.paths import parents, within
 from flar.domain.plan import Plan
 from flar.domain.run import Finding, Report, Run
+from flar.domain.widening import AddedTree
 
 _POLL_SECONDS = 0.2
 _TRIES = 10
+_SOCKET, _MAX_MESSAGE = "remount.socket", 1 << 16
 _HIDING = ("blank", "empty")
 MS_REC = 0x4000
 
@@ -30,10 +36,18 @@ class Remounter:
     name = "remount"
 
     def is_needed(self, run: Run, plan: Plan) -> bool:
-        return bool(_protections(plan))
+        """`flar allow` can add such a mount to any run."""
+        return True
 
     def watch(self, run: Run, plan: Plan, sandbox: LiveSandbox, report: Report) -> None:
-        inotify, mounts = Inotify(), _protections(plan)
+        additions, mounts = _Additions(run), _protections(plan)
+        # A user has few inotify instances.
+        while not mounts:
+            if sandbox.ended in readable([sandbox.ended, *additions.fds], None):
+                return
+            plan = plan._replace(mounts=(*plan.mounts, *additions.take()))
+            mounts = _protections(plan)
+        inotify = Inotify()
         by_entry: dict[tuple[int, str], set[Mount]] = defaultdict(set)
         due = set(mounts)
         while True:
@@ -46,11 +60,66 @@ class Remounter:
                             by_entry[inotify.add(tree.fd, IN_CREATE | IN_MOVED_TO), name].add(mount)
                 _restore(mount, sandbox, report)
             timeout = None if inotify.is_complete else _POLL_SECONDS
-            if sandbox.ended in readable([sandbox.ended, inotify.fd], timeout):
+            if sandbox.ended in readable([sandbox.ended, inotify.fd, *additions.fds], timeout):
                 return
             due = set() if inotify.is_complete else set(mounts)
             for number, mask, name in inotify.events():
                 due.update(mounts if mask & IN_Q_OVERFLOW else by_entry.get((number, name), ()))
+            if added := additions.take():
+                plan = plan._replace(mounts=(*plan.mounts, *added))
+                mounts = _protections(plan)
+                due, by_entry = set(mounts), defaultdict(set)
+
+
+@contextmanager
+def protecting(run: Run, trees: Iterable[AddedTree]) -> Iterator[None]:
+    """For `flar allow`, which mounts `trees` in the block. They are watched from its end on, also
+    if that is a kill.
+    """
+    with ExitStack() as stack:
+        if mounts := [mount for tree in trees if tree.below for mount in (tree.top, *tree.below)]:
+            connection = stack.enter_context(sockets.connect(run, _SOCKET))
+            # The watcher can check who this is only while this process lives.
+            if not connection.recv(1):
+                raise sockets.not_running(run)
+            for mount in mounts:
+                connection.send(json.dumps(mount).encode())
+        yield
+
+
+class _Additions:
+    """The other end of `protecting`."""
+
+    def __init__(self, run: Run) -> None:
+        self._listener = sockets.listen(run, _SOCKET)
+        self._clients: dict[socket.socket, list[Mount]] = {}
+
+    @property
+    def fds(self) -> list[int]:
+        return [each.fileno() for each in (self._listener, *self._clients)]
+
+    def take(self) -> list[Mount]:
+        """The mounts of the clients that have left. It does not wait."""
+        if readable([self._listener.fileno()], 0):
+            client = self._listener.accept()[0]
+            if sockets.is_from_host(client.fileno()):
+                self._clients[client] = []
+                with suppress(ConnectionError):
+                    client.send(b".")
+            else:
+                client.close()
+        added = []
+        for client in list(self._clients):
+            while client in self._clients and readable([client.fileno()], 0):
+                message = b""
+                with suppress(ConnectionResetError):
+                    message = client.recv(_MAX_MESSAGE)
+                if message:
+                    self._clients[client].append(Mount(*json.loads(message)))
+                else:
+                    added += self._clients.pop(client)
+                    client.close()
+        return added
 
 
 def _protections(plan: Plan) -> dict[Mount, str]:
