@@ -1,9 +1,11 @@
 """The grants `gh` and `registries`, with the real gh, npm, pip and uv against mocks."""
 
 import base64
+import hashlib
 import io
 import json
 import shutil
+import subprocess
 import sys
 import tarfile
 import zipfile
@@ -21,12 +23,13 @@ IN_A_URL = f"https://me:{REAL}%3Ap%40ss@mirror.example.com/pypi/simple"
 PIP = "/usr/bin/python3 -m venv v && v/bin/pip install -q --retries 0 --disable-pip-version-check hello && v/bin/python -c 'import hello'"
 
 
-def package():
-    buffer, content = io.BytesIO(), b'{"name": "@me/hello", "version": "1.0.0"}'
+def package(files):
+    buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
-        entry = tarfile.TarInfo("package/package.json")
-        entry.size = len(content)
-        archive.addfile(entry, io.BytesIO(content))
+        for name, content in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
     return buffer.getvalue()
 
 
@@ -47,10 +50,14 @@ def wheel():
 
 VERSION = {"name": "@me/hello", "version": "1.0.0", "dist": {"tarball": f"{MIRROR}/npm/@me/hello/-/hello-1.0.0.tgz"}}  # fmt: skip
 REPOSITORY = {"id": "1", "name": "r", "owner": {"login": "me"}, "defaultBranchRef": {"name": "main"}, "viewerPermission": "WRITE"}  # fmt: skip
+CRATE = package({"hello-1.0.0/Cargo.toml": b'[package]\nname = "hello"\nversion = "1.0.0"', "hello-1.0.0/src/lib.rs": b""})  # fmt: skip
 ANSWERS = {
     "/user": {"login": "me"},
     "/npm/@me%2fhello": {"name": "@me/hello", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": VERSION}},
-    ".tgz": package(),
+    ".tgz": package({"package/package.json": b'{"name": "@me/hello", "version": "1.0.0"}'}),
+    "/index/config.json": {"dl": f"{MIRROR}/api/v1/crates", "api": MIRROR, "auth-required": True},
+    "/index/he/ll/hello": {"name": "hello", "vers": "1.0.0", "deps": [], "features": {}, "cksum": hashlib.sha256(CRATE).hexdigest()},
+    "/crates/hello/1.0.0/download": CRATE,
     "/simple/hello/": b'<a href="/files/hello-1-py3-none-any.whl">hello-1-py3-none-any.whl</a>',
     ".whl": wheel(),
 }  # fmt: skip
@@ -186,6 +193,29 @@ def test_uv_installs_from_the_users_mirror(scene, server):
     script = "./uv pip install -q -p /usr/bin/python3 --target t hello && cat t/hello.py ~/.config/uv/uv.toml; rm uv"
     output = scene.inside(script, "--grant", "registries").stdout
     assert ("installed" in output, REAL in output) == (True, False)
+
+
+@pytest.mark.slow
+def test_cargo_downloads_but_cannot_publish(scene, server):
+    """Needs Cargo 1.74 or newer on PATH. Debian 12's, which the unprivileged run has, is older."""
+    sysroot = subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
+    scene.write(
+        ".cargo/config.toml", f'[registries.my-own]\nindex = "sparse+{MIRROR}/cargo/index/"'
+    )
+    tokens = f'[registry]\ntoken = "{REAL}-for-crates.io"\n[registries.my-own]\ntoken = "{TOKEN}"'
+    scene.write(".cargo/credentials.toml", tokens)
+    scene.write(scene.project / "src/lib.rs", "")
+    manifest = '[package]\nname = "own"\nversion = "1.0.0"\n[dependencies]\nhello = { version = "1", registry = "my-own" }'
+    scene.write(scene.project / "Cargo.toml", manifest)
+    flags = ("--grant", "registries", "-network", "restricted", "--ro", sysroot)
+    script = (
+        f"PATH={sysroot}/bin:$PATH; cargo fetch && ! cargo publish --no-verify --registry my-own"
+    )
+    done = scene.inside(script, *flags)
+    assert "Downloaded hello v1.0.0" in done.stderr
+    assert "--grant registries does not cover" in done.stderr
+    assert {each.split()[0] for each in server.accepted} == {"GET"}
+    assert REAL not in scene.everything_visible(*flags)
 
 
 def test_without_the_grant_npm_names_it_and_a_live_run_can_gain_it(scene, server):
