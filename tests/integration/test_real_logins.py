@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import shutil
+import threading
 import time
 
 import pytest
@@ -169,3 +170,85 @@ def test_opencode_reaches_a_remote_server_whose_token_has_expired(agents, scene,
         ["registered"],
         [FIRST],
     )
+
+
+def assert_renewed_for_both(agents, scene, vendor, name, client):
+    """The agent connects inside with placeholders, and then on the host with what flar saved."""
+    searches, listed = [], threading.Event()
+
+    def when_connected(body):
+        """Agents connect in the background, so the model waits for that."""
+        if b'"tools/list"' in body:
+            listed.set()
+        if b"hello" in body:
+            listed.wait(10)
+            searches.extend([] if searches else [search(scene, REAL, "flar-placeholder-")])
+
+    vendor.on_request = when_connected
+    done = agents.inside(name, "hello")
+    assert "flar:" not in done.stderr.replace("flar: blocked", "")
+    assert not searches[0][REAL]
+    assert REAL.encode() not in bytes_below(scene.state)
+    assert listed.is_set()
+    listed.clear()
+    assert "SAW END" in agents.outside(name, "hello")
+    assert listed.is_set()
+    sent = {"grant_type": "refresh_token", "refresh_token": FIRST, "resource": MCP, **client}
+    assert vendor.requests == [sent]
+
+
+@pytest.mark.parametrize("store", ["file", "keyring"])
+def test_copilot_reaches_a_remote_server_whose_token_has_expired(
+    agents, scene, vendor, request, store
+):
+    scene.env["COPILOT_GITHUB_TOKEN"] = GITHUB
+    server = {"type": "http", "url": MCP, "tools": ["*"]}
+    scene.write(".copilot/mcp-config.json", {"mcpServers": {"mine": server}})
+    # What Copilot calls the login for that server.
+    key, folder = "0d37999cc2e2ebd2c45989f9b37f6ccd82a07b296969bd2153413b3cea49d4bf", ".copilot/mcp-oauth-config"  # fmt: skip
+    client = {"serverUrl": MCP, "authorizationServerUrl": ISSUER, "clientId": "c", "resourceUrl": MCP, "redirectUri": "http://127.0.0.1:1/", "issuedAt": 1, "isStatic": False}  # fmt: skip
+    tokens = {"accessToken": f"{REAL}-old", "refreshToken": FIRST, "expiresAt": 1, "scope": "read"}
+    scene.write(f"{folder}/{key}.json", client)
+    scene.write(f"{folder}/other.json", {**client, "serverUrl": "https://other.example.com/mcp"})
+    scene.write(f"{folder}/other.tokens.json", tokens)
+    if store == "file":
+        scene.write(f"{folder}/{key}.tokens.json", tokens)
+        scene.write(".copilot/settings.json", {"storeTokenPlaintext": True})
+    else:
+        attributes = f"service copilot-mcp-oauth username {key}"
+        request.getfixturevalue("keyring")(attributes, json.dumps(tokens))
+    items = scene.inside("secret-tool search --all service copilot-mcp-oauth", "-m", "copilot")
+    assert items.stdout.count("flar-placeholder-") == 2
+    assert_renewed_for_both(agents, scene, vendor, "copilot", {"client_id": "c"})
+
+
+def test_qwen_reaches_a_remote_server_whose_token_has_expired(agents, scene, vendor):
+    scene.write(".qwen/.env", LOGINS["qwen key"][".qwen/.env"])
+    server = {"httpUrl": MCP, "oauth": {"enabled": True}}
+    scene.write(".qwen/settings.json", {"mcpServers": {"mine": server}})
+    token = {"accessToken": f"{REAL}-old", "refreshToken": FIRST, "tokenType": "Bearer", "expiresAt": 1}  # fmt: skip
+    entry = {"serverName": "mine", "token": token, "clientId": "c", "tokenUrl": f"{ISSUER}/token", "mcpServerUrl": MCP}  # fmt: skip
+    other, path = {**entry, "serverName": "other"}, ".qwen/mcp-oauth-tokens.json"
+    login = scene.write(path, json.dumps([entry, other]))
+    made = """[{"serverName": "made-inside", "token": {"accessToken": "x"}}]"""
+    scene.inside(f"cd; echo '{made}' > {path}.new; mv {path}.new {path}", "-m", "qwen")
+    seen = json.loads(scene.inside(f"cat ~/{path}", "-m", "qwen").stdout)
+    assert [each["serverName"] for each in seen] == ["mine", "made-inside"]
+    assert_renewed_for_both(agents, scene, vendor, "qwen", {"client_id": "c"})
+    assert json.loads(login.read_text())[1:] == [other]
+
+
+def test_reasonix_reaches_a_remote_server_whose_token_has_expired(agents, scene, vendor):
+    scene.write(".reasonix/.env", f"DEEPSEEK_API_KEY={KEY}\n")
+    scene.write(
+        ".reasonix/config.toml", f'[[plugins]]\nname = "mine"\ntype = "http"\nurl = "{MCP}"\n'
+    )
+    client = {"client_id": "c", "client_secret": f"{REAL}-client"}
+    login = {"version": 1, "resource": MCP, "issuer": ISSUER, "token_endpoint": f"{ISSUER}/token", "token_endpoint_auth_method": "client_secret_post", "access_token": f"{REAL}-old", "refresh_token": FIRST, "token_type": "Bearer", "expiry": "2020-01-01T01:00:00.123456789+01:00"}  # fmt: skip
+    digests = [
+        hashlib.sha256(bytes(each)).hexdigest()[:16] for each in (scene.project, scene.other)
+    ]
+    for digest in digests:
+        scene.write(f".reasonix/mcp-state/{digest}/mine/oauth.json", login | client, 0o600)
+    assert scene.inside("ls ~/.reasonix/mcp-state", "-m", "reasonix").stdout.split() == digests[:1]
+    assert_renewed_for_both(agents, scene, vendor, "reasonix", client)

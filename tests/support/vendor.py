@@ -33,7 +33,7 @@ COPILOT_MODEL = {
 DOCUMENTS = {
     "/accounts/check": {"accounts": [{"id": "1", "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"}]},
     "/whoami": {"email": "me@example.org", "chatgpt_user_id": "u", "chatgpt_account_id": "1", "chatgpt_plan_type": "plus", "chatgpt_account_is_fedramp": False},
-    "/copilot_internal/user": {"login": "me", "copilot_plan": "individual", "chat_enabled": True, "cli_enabled": True, "endpoints": {"api": "https://api.individual.githubcopilot.com"}},
+    "/copilot_internal/user": {"login": "me", "copilot_plan": "individual", "chat_enabled": True, "is_mcp_enabled": True, "cli_enabled": True, "endpoints": {"api": "https://api.individual.githubcopilot.com"}},
     "/models": {"data": [COPILOT_MODEL], "models": []},
 }  # fmt: skip
 
@@ -68,6 +68,9 @@ class VendorHandler(Handler):
     def end_headers(self):
         # A careless server, so that an agent's memory would have the key if flar let it through.
         self.send_header("X-Your-Key", self.key)
+        if self.path == "/mcp" and self.key not in self.server.access_tokens:
+            where = "https://mcp.example.com/.well-known/oauth-protected-resource/mcp"
+            self.send_header("WWW-Authenticate", f'Bearer resource_metadata="{where}"')
         super().end_headers()
 
     def do_GET(self):

@@ -3,6 +3,7 @@ import hashlib
 import pytest
 from support.parsers import PROFILES
 
+from flar.adapters.credentials import keyed_lists
 from flar.domain import refresh
 from flar.domain.agent import Lock
 
@@ -83,3 +84,29 @@ def test_a_lock_can_be_named_for_a_path_in_home():
     plan = refresh.RefreshPlan(PROFILES["opencode"].login.rotation, "", "/x/y", None, {})
     (lock,) = refresh.filled([Lock("~/{sha1:a:~/b~/c}")], plan, "/h")
     assert lock.path == f"/h/{hashlib.sha1(b'a:/h/b~/c').hexdigest()}"
+
+
+@pytest.mark.parametrize(
+    ("stated", "end"),
+    [
+        ("1970-01-01T01:01:40.500000000+01:00", 100.5),
+        ("0001-01-01T00:00:00Z", None),
+        ("soon", None),
+        ([], None),
+    ],
+)
+def test_a_tokens_end_can_be_stored_as_text(stated, end):
+    rules = PROFILES["reasonix"].credentials[-1].refresh
+    assert refresh.expiry({"expiry": stated}, rules) == end
+    assert refresh.expiry(refresh.renewed({}, {"expires_in": 60}, rules, 100), rules) == 160
+
+
+@pytest.mark.parametrize("raw", [b"{}", b"[1]", b'[{"name": 1}]', b"[", b"[" * 100_000], ids=len)
+def test_a_list_of_logins_that_is_damaged_is_refused(raw):
+    with pytest.raises(ValueError, match=r"list of objects|Expecting|too deeply"):
+        keyed_lists.to_table(raw, "name")
+
+
+@pytest.mark.parametrize("raw", [b"", b"\xef\xbb\xbf[]\r\n"])
+def test_a_list_of_logins_can_be_blank(raw):
+    assert keyed_lists.to_table(raw, "name") == b"{}"

@@ -39,6 +39,14 @@ class Listed(NamedTuple):
 class HomeFile(NamedTuple):
     path: str
     format: Literal["raw", "json", "jsonc", "toml"] = "raw"
+    keyed_by: str = ""
+    """For a login file that is a JSON list: the field that names each entry. To all other keys
+    here, the file is a table by those names."""
+    is_in_own_folder: bool = False
+    """For a login file that must not be a link: whether its whole folder can be in memory.
+
+    Only the host's files count. The path can hold `*`, and `{folder_digest}`: 16 digits of the
+    SHA-256 of the project's or the working folder."""
     moved: str = ""
     """Its path when the agent's home variable is set."""
     folder_variable: str = ""
@@ -113,9 +121,9 @@ class RefreshRules(NamedTuple):
     """The request's other fields. Any that is not named is dropped, and so is such a header."""
     headers: tuple[str, ...] = ("User-Agent",)
     lifetimes: dict[str, str] = {}
-    """For a number of seconds in the answer, where the file has its end, in epoch milliseconds."""
-    per_second: int = 1000
-    """1 if it has those in seconds instead."""
+    """For a number of seconds in the answer, where the file has its end."""
+    times: Literal["milliseconds", "seconds", "text"] = "milliseconds"
+    """How the file has those: since the epoch, or as in RFC 3339."""
     stamp: str = ""
     """Where the file has the time of the last refresh."""
     scopes: str = ""
@@ -125,6 +133,10 @@ class RefreshRules(NamedTuple):
     """In place of `host`: where the login names its authorisation server. The first set counts.
     If that is the `resource` in `sends`, the resource is asked for its server.
     """
+    is_issuer_the_endpoint: bool = False
+    """Whether `issuer` has the URL to post to. A client's secret then goes in the body."""
+    auth_method: str = ""
+    """With that: where the login may say `client_secret_basic` instead."""
     sends: dict[str, str] = {}
     """With `issuer`: the request's further fields, and where the login has each."""
     sends_otherwise: dict[str, str] = {}
@@ -182,9 +194,13 @@ class ServerItems(NamedTuple):
     """A setting that ends in `NAME.field`."""
     digest: str = ""
     """The text whose SHA-256 starts with `DIGEST`. `{url}` is filled in, as JSON."""
+    clients: str = ""
+    """In place of `digest`: a setting with a server's URL, in files that have `*` in their name.
+    What `*` stands for names the login. To `credentials`, that file is the login's `client`."""
     item: dict[str, str] = {}
     """Its attributes other than `username`."""
     file: str = ""
+    """With `*` for a login's name, there is one for each, and it holds the same as an item."""
     store: str = ""
     """A setting that chooses `file`, `keyring` or `auto`."""
     fields: dict[str, str] = {}
@@ -416,6 +432,14 @@ class Profile(NamedTuple):
             raise ValueError("login.rotation needs a host and a path")
         if self.login.servers.urls and "." not in self.login.servers.urls.partition(":")[2]:
             raise ValueError("login.servers.urls is written FILE:table.*.field")
+        if self.login.servers.clients and not re.fullmatch(
+            r"[^*:]*\*[^*:]*:.+", self.login.servers.clients
+        ):
+            raise ValueError("login.servers.clients is written FILE:field, with one * in FILE")
+        if any(file.keyed_by or file.is_in_own_folder for file in self.settings):
+            raise ValueError("keyed_by and is_in_own_folder are only for login files")
+        if any(file.keyed_by and file.format != "json" for file in self.login.files):
+            raise ValueError("keyed_by needs the format json")
         for rules in self.credentials:
             own = rules.refresh
             if own and not (rules.each and own.issuer and "access_token" in own.tokens):

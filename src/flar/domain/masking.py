@@ -41,6 +41,9 @@ class Source(NamedTuple):
     """The table of variables in it, or `*` if that is all of it."""
     path: str = ""
     item: Mapping[str, str] | None = None
+    beside: Mapping[str, Any] = {}
+    """The part of `document` that comes from another file."""
+    keyed_by: str = ""
 
 
 class Place(NamedTuple):
@@ -185,13 +188,13 @@ def _server_login(
     entry, source = finder.at(table), finder.labelled(table.label)
     if not refresh.token(entry, rules, rules.field):
         return None
-    never = _FAR_FUTURE * rules.per_second
+    never = refresh.as_stored(_FAR_FUTURE, rules)
     for path in rules.lifetimes.values():
         masking.edits[Place(table.label, (*table.keys, *path.split(".")))] = never
     names, expiry = {"access_token": name}, refresh.expiry(entry, rules)
     fields = {k: v for k, each in rules.sends_otherwise.items() for v in finder.values(each, table)}
     plan = RefreshPlan(rules, found.value, source.path, source.item, names, table.keys, expiry)
-    return plan._replace(fields=fields)
+    return plan._replace(fields=fields, beside=source.beside, keyed_by=source.keyed_by)
 
 
 def _replace_tails(profile: Profile, finder: "_Finder", masking: Masking) -> None:

@@ -42,6 +42,10 @@ class RefreshPlan(NamedTuple):
     """Whether the sandbox gets the real one, as with `--login token`."""
     fields: Mapping[str, str] = {}
     """Those of flar's own request that come from the host's settings."""
+    beside: Mapping[str, Any] = {}
+    """What belongs to the login, but is in another of the host's files."""
+    keyed_by: str = ""
+    """If the file is a list, the field that names each entry."""
 
 
 def is_expired(plan: RefreshPlan, now: float) -> bool:
@@ -113,6 +117,13 @@ def resource_urls(resource: str) -> list[str]:
     return list(dict.fromkeys((start + found[2], start)))
 
 
+def stored_metadata(login: Document, rules: RefreshRules) -> Document:
+    """What a server would say of itself, from a login that has its token endpoint."""
+    urls = [url for path in rules.issuer for url in documents.strings(login, path)]
+    methods = documents.strings(login, rules.auth_method) or ["client_secret_post"]
+    return {"token_endpoint": "".join(urls[:1]), "token_endpoint_auth_methods_supported": methods}
+
+
 def own_request(
     login: Document, plan: RefreshPlan, metadata: Document
 ) -> tuple[Document, list[tuple[bytes, bytes]]]:
@@ -163,16 +174,16 @@ def renewed(login: Document, answer: Document, rules: RefreshRules, now: float) 
             documents.assign(login, path, value)
     for name, path in rules.lifetimes.items():
         if isinstance(seconds := answer.get(name), int | float) and abs(seconds) < _LONGEST:
-            documents.assign(login, path, int((now + seconds) * rules.per_second))
+            documents.assign(login, path, as_stored(now + seconds, rules))
         elif name == "expires_in":
-            documents.assign(login, path, int((now + _USUAL_SECONDS) * rules.per_second))
+            documents.assign(login, path, as_stored(now + _USUAL_SECONDS, rules))
     for scope in documents.strings(answer, "scope") if rules.scopes else ():
         is_text = documents.strings(login, rules.scopes)
         # Of a server's login that has none yet, the type is unknown, and a wrong one can void it.
         if documents.select(login, rules.scopes) or not rules.issuer:
             documents.assign(login, rules.scopes, scope if is_text else scope.split())
     if rules.stamp:
-        documents.assign(login, rules.stamp, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now)))
+        documents.assign(login, rules.stamp, _as_text(now))
     return login
 
 
@@ -189,9 +200,31 @@ def error_codes(answer: Any, spent: str) -> Document:
 def expiry(login: Document, rules: RefreshRules) -> float | None:
     for stated in documents.select(login, rules.lifetimes.get("expires_in", "")):
         if isinstance(stated, int | float):
-            return stated / rules.per_second
+            return stated / 1000 if rules.times == "milliseconds" else stated
+        if rules.times == "text" and (end := _from_text(stated)):
+            return end
     end = (claims_of(token(login, rules, "access_token")) or {}).get("exp")
     return end if isinstance(end, int | float) else None
+
+
+def as_stored(moment: float, rules: RefreshRules) -> int | str:
+    if rules.times == "text":
+        return _as_text(moment)
+    return int(moment * 1000 if rules.times == "milliseconds" else moment)
+
+
+def _as_text(moment: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
+
+
+def _from_text(text: Any) -> float | None:
+    """None also for the year 1, by which Go says that there is no such time."""
+    from datetime import datetime
+
+    with suppress(ValueError, TypeError):
+        moment = datetime.fromisoformat(text)
+        return moment.timestamp() if moment.year > 1 else None
+    return None
 
 
 def claims_of(token: str) -> Document | None:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from flar.adapters.credentials import keyed_lists
 from flar.adapters.credentials.locks import holding
 from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.adapters.parsing import formats
@@ -27,7 +28,7 @@ class HostLogin:
         self._item, self._rules = plan.item, plan.rules
         self._path = resolve_links(plan.file)[1]
         self._save_locks = refresh.filled(plan.rules.save_locks, plan, host.home)
-        self._table = plan.table
+        self._table, self._keyed_by = plan.table, plan.keyed_by
         self._leased: int | None = None
         if self._item:
             from flar.adapters.credentials.keyring.client import HostKeyring
@@ -49,8 +50,12 @@ class HostLogin:
         if self._item:
             return formats.parse(self._keyring.read([self._item], unlock=True)[0].value, "json")
         if self._leased is not None and os.fstat(self._leased).st_nlink:
-            return formats.parse(os.pread(self._leased, os.fstat(self._leased).st_size, 0), "json")
-        return formats.parse(ROOT.read(self._path, formats.MAX_DOCUMENT), "json")
+            raw = os.pread(self._leased, os.fstat(self._leased).st_size, 0)
+        else:
+            raw = ROOT.read(self._path, formats.MAX_DOCUMENT)
+        if self._keyed_by:
+            raw = keyed_lists.to_table(raw, self._keyed_by)
+        return formats.parse(raw, "json")
 
     @contextmanager
     def keeping_readers_waiting(self) -> Iterator[None]:
@@ -86,7 +91,10 @@ class HostLogin:
             whole = self._read_all()
             login = self._within(whole)
             login.update(change(login))
-            content = json.dumps(whole, indent=2).encode()
+            if self._keyed_by:
+                content = keyed_lists.to_list(whole, self._keyed_by)
+            else:
+                content = json.dumps(whole, indent=2).encode()
             if self._item:
                 self._keyring.write(self._item, content)
                 return login

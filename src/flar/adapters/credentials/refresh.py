@@ -86,7 +86,7 @@ def _under_lock(job: Job, login: HostLogin) -> Outcome:
     if refresh.is_renewed(before, plan, time.time()):
         return Outcome(200, refresh.as_answer(before, rules, time.time()))
     login.check_room()
-    host, status, answer = trio.run(_ask, job, before)
+    host, status, answer = trio.run(_ask, job, {**before, **plan.beside})
     if status != 200 or not documents.strings(answer, "access_token"):
         status, problem = status if status >= 400 else 502, f"{host} answered {status}"
         return Outcome(status, refresh.error_codes(answer, real), problem)
@@ -139,6 +139,8 @@ async def _ask(job: Job, login: Document) -> tuple[str, int, Document]:
 
 
 async def _discover(dialler: Dialler, login: Document, rules: RefreshRules) -> Document:
+    if rules.is_issuer_the_endpoint:
+        return refresh.stored_metadata(login, rules)
     issuers = (text for path in rules.issuer for text in documents.strings(login, path))
     issuer, named = next(issuers, ""), {}
     is_resource = issuer in documents.strings(login, rules.sends.get("resource", ""))

@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from flar.adapters.home.host_file import HomeContext, HostFile
+from flar.adapters.home.host_file import HomeContext, HostFile, as_table
 from flar.adapters.home.kept import KeptFiles
 from flar.adapters.linux.safefs import ROOT, RefusedFileError, Tree, resolve_links
 from flar.adapters.parsing import formats
@@ -43,7 +43,7 @@ class PrivateCopy:
         """`path` is where the agent looks inside."""
         host = context.host
         self.rules, self._kept, self._store = rules, kept, kept.store
-        self._in_store = within(path, context.home)
+        self._in_store = within(path, context.home) and not rules.is_in_own_folder
         self.name = os.path.relpath(path, context.home if self._in_store else host.home)
         self.called = rules.called or self.name
         self._private = f"{private_folder(host.home)}/{self.name}" if self._in_store else path
@@ -52,7 +52,7 @@ class PrivateCopy:
         )
         self.path_inside = os.path.relpath(self._private, self.folder_inside)
         self.link = f"{self._store.home}/{self.name}" if self._in_store else self._store.home
-        """Where the symlink is. A file outside the agent's home has none."""
+        """Where the symlink is. A file outside the store has none."""
         folder = host.environ.get(rules.folder_variable)
         source = os.path.join(host.cwd, folder, self.name) if folder else path
         self.on_host = HostFile(rules, source, context)
@@ -104,7 +104,7 @@ class PrivateCopy:
                 document = documents.fill(reconcile.without(document, rules.answers), answers)
             elif not self.forced:
                 return whole
-        return formats.dump(reconcile.with_forced(document, self.forced), rules.format)
+        return self._dump(reconcile.with_forced(document, self.forced))
 
     def kept_document(self) -> Document:
         """What was kept from inside: the whole file or, if the host has it, the answers."""
@@ -164,9 +164,19 @@ class PrivateCopy:
         return self._store.read(self._whole) is not None
 
     def _parse(self, raw: bytes | None) -> Document:
-        if self.rules.format == "raw":
+        if raw is None or self.rules.format == "raw":
             return {}
-        return formats.parse_untrusted(raw, self.rules.format) or {}
+        try:
+            return formats.parse_untrusted(as_table(raw, self.rules), self.rules.format) or {}
+        except ValueError:
+            return {}
+
+    def _dump(self, document: Document) -> bytes:
+        if not self.rules.keyed_by:
+            return formats.dump(document, self.rules.format)
+        from flar.adapters.credentials.keyed_lists import to_list
+
+        return to_list(document, self.rules.keyed_by)
 
     def _read(self, name: str, pending: Changes) -> bytes | None:
         content = pending[name] if name in pending else self._store.read(name)
@@ -210,7 +220,7 @@ class PrivateCopy:
             kept, host = self._parse(self._store.read(self._shared)), self.masks.document(self)
             answers = reconcile.with_new_answers(kept, self._parse(inside), host, rules, action)
             if answers:
-                return {self._shared: formats.dump(answers, rules.format)}
+                return {self._shared: self._dump(answers)}
         return {}
 
     def _whole_file_changes(self, inside: bytes | None) -> Changes:
@@ -218,10 +228,10 @@ class PrivateCopy:
         document = self._parse(inside) if self.forced or rules.answers else {}
         if document and self.forced:
             # What one run forces must not carry over into a run that does not.
-            inside = formats.dump(reconcile.without(document, tuple(self.forced)), rules.format)
+            inside = self._dump(reconcile.without(document, tuple(self.forced)))
         if rules.answers:
             answers = documents.pick(document, rules.answers)
-            changes[self._shared] = formats.dump(answers, rules.format) if answers else None
+            changes[self._shared] = self._dump(answers) if answers else None
         return changes | {self._whole: inside}
 
 

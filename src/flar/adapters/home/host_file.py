@@ -31,6 +31,15 @@ class HomeContext(NamedTuple):
     look_up: Callable[[str], list[Any]]
 
 
+def as_table(raw: bytes, rules: HomeFile) -> bytes:
+    """Raises ValueError for a file that should be a list, and is not."""
+    if not rules.keyed_by:
+        return raw
+    from flar.adapters.credentials.keyed_lists import to_table
+
+    return to_table(raw, rules.keyed_by)
+
+
 class HostFile:
     def __init__(self, rules: HomeFile, path: str, context: HomeContext) -> None:
         self.path, self._rules, self._context = path, rules, context
@@ -72,7 +81,7 @@ class HostFile:
         if self.raw is None or rules.format == "raw":
             return {}, {}
         try:
-            document = formats.parse(self.raw, rules.format)
+            document = formats.parse(as_table(self.raw, rules), rules.format)
         except ValueError as error:
             raise UsageError(f"{self.path}: {error}. Fix or remove the file.") from None
         variables = {}

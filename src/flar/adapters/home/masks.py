@@ -107,7 +107,8 @@ class Masks:
             if self._is_variables(copy):
                 sources.append(Source(copy.name, _variables_in(file.text), environment="*"))
             else:
-                sources.append(Source(copy.name, file.document, copy.called, table, file.path))
+                source = Source(copy.name, file.document, copy.called, table, file.path)
+                sources.append(source._replace(keyed_by=copy.rules.keyed_by))
         policy = self._policy
         return masking.mask(self._profile, sources, policy.login, policy.network, self._key)
 

@@ -66,9 +66,10 @@ class AgentHome(NamedTuple):
         names = self.masks.real_secrets()
         for file, _, path in (each.partition(":") for each in self._key_commands):
             names.append(f"what {path} in {file.lstrip('*')} prints")
-        own = self.profile.login.servers.file
-        if own and ROOT.kind(f"{self.files.kept.store.home}/{own}") == "file":
-            names.append(f"the file {own}")
+        own, home = self.profile.login.servers.file, self.files.kept.store.home
+        if own and ROOT.kind(home) == "dir":
+            with ROOT.sub(home) as tree:
+                names += [f"the file {n}" for n in tree.glob(own) if tree.kind(n) == "file"]
         return names
 
     def real_keys(self) -> set[str]:
@@ -175,7 +176,7 @@ class HomePlanner:
         hosts = (*profile.hosts, *(each for each, _ in endpoints), *masks.masking.providers)
         fragment = self._for_placeholders(home, hosts, policy)
         fragment = fragment._replace(
-            mounts=(*self._own_folders(profile, path, kept), *view.mounts),
+            mounts=(*self._own_folders(home), *view.mounts),
             variables=tuple(variables),
             files=(*filter(None, (copy.planned() for copy in home.copies)), *overrides),
             secrets=(*masks.secrets(), *(servers.secrets(masks.masking) if servers else ())),
@@ -211,12 +212,14 @@ class HomePlanner:
         names = (each for each in vendors if ":" not in each)
         return self._ca.fragment(masking.credentials, names)._replace(vendor_hosts=vendors)
 
-    def _own_folders(self, profile: Profile, path: str, kept: KeptFiles) -> list[Mount]:
+    def _own_folders(self, agent: AgentHome) -> list[Mount]:
         """A project's agents share `~/.cache`, and some keep plugins and programs there."""
-        home = self._host.home
+        home, path = self._host.home, agent.files.context.home
+        profile, kept = agent.profile, agent.files.kept
+        logins = (each.on_host.path for each in agent.logins if each.rules.is_in_own_folder)
         mounts = [
             fresh("tmpfs", absolute(folder, path, home), "for this run only")
-            for folder in profile.scratch
+            for folder in (*profile.scratch, *map(os.path.dirname, logins))
         ]
         for folder in profile.caches:
             source = f"{kept.store.path}/{kept.own_folder}/caches/{folder.rpartition('/')[2]}"

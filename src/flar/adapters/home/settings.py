@@ -57,13 +57,21 @@ class AgentFiles:
         return True
 
     def copies(self, kind: type[C], files: tuple[HomeFile, ...]) -> list[C]:
-        host, home, copies = self.context.host, self.context.home, dict[str, C]()
+        copies: dict[str, C] = {}
         for file in files:
-            plain = self._profile.locate(file._replace(path=file.path.lstrip("*")), host, home)
-            others = expand(file.path, home, host.home) if "*" in file.path else []
-            for path in dict.fromkeys((plain, *others)):
+            for path in dict.fromkeys(self._paths(file)):
                 copies.setdefault(path, kind(file, path, self.context, self.kept))
         return list(copies.values())
+
+    def _paths(self, file: HomeFile) -> list[str]:
+        host, home, workspace = self.context.host, self.context.home, self.context.workspace
+        if file.is_in_own_folder:
+            digests = map(_digest, (workspace.start, workspace.root))
+            patterns = (file.path.replace("{folder_digest}", each) for each in digests)
+            paths = (path for each in patterns for path in expand(each, home, host.home))
+            return list(filter(os.path.isfile, paths))
+        plain = self._profile.locate(file._replace(path=file.path.lstrip("*")), host, home)
+        return [plain, *(expand(file.path, home, host.home) if "*" in file.path else ())]
 
     def values(self, setting: str) -> list[Any]:
         if ":" not in setting:
@@ -94,7 +102,7 @@ class AgentFiles:
 
         def value(found: re.Match[str]) -> str:
             if found[1] == "home_digest":
-                return hashlib.sha256(os.fsencode(self.context.home)).hexdigest()[:16]
+                return _digest(self.context.home)
             return self.strings(found[1])[0]
 
         try:
@@ -118,3 +126,7 @@ class AgentFiles:
     def named(self, setting: str) -> list[tuple[SettingsFile, str]]:
         pattern, _, path = setting.partition(":")
         return [(copy, path) for copy in self.settings if documents.matches(copy.called, pattern)]
+
+
+def _digest(folder: str) -> str:
+    return hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
