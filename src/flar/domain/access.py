@@ -9,6 +9,8 @@ import hashlib
 from flar.domain.paths import within
 from flar.domain.policy import Settings
 
+BY_RO, BY_RW = "--ro", "--rw"
+"""Why a plan has a mount that the user has asked for."""
 Access = frozenset[str]
 _LIMIT = "limit "
 

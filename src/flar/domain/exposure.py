@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from flar.domain.access import BY_RO, BY_RW
 from flar.domain.credentials import MARK, REGISTRIES, without_tokens
 from flar.domain.environment import PROXY
 from flar.domain.homefiles import LOGIN_FILE, SETTINGS_FILE, assignments
@@ -46,7 +47,7 @@ def real_secrets(plan: Plan) -> list[str]:
             held = (host for host, rest in urls if _has_token(host + rest))
             names += [f"a token in the URL of {host} in {name}" for host in held]
     for mount in plan.mounts:
-        is_requested = mount.why.startswith(("--ro", "--rw"))
+        is_requested = mount.why.startswith((BY_RO, BY_RW))
         if is_requested and set(_KEY_FOLDERS) & set(mount.dest.split("/")):
             names.append(mount.dest)
     return list(dict.fromkeys(names))

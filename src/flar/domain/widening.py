@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from flar.domain import publishing
+from flar.domain.access import BY_RO, BY_RW
 from flar.domain.egress import parse_rule
 from flar.domain.errors import FlarError, UsageError
 from flar.domain.mounts import Layout, Mount, same
@@ -65,7 +66,7 @@ def added_trees(
 ) -> list[AddedTree]:
     """`paths` are real paths. `planned` are the mounts of a launch that has them."""
     now, wanted, trees = Layout(live), Layout(planned), []
-    links = tuple(each for each in planned if each.kind == "link" and each.why in ("--ro", "--rw"))
+    links = tuple(each for each in planned if each.kind == "link" and each.why in (BY_RO, BY_RW))
     for path in sorted(set(paths)):
         if within(path, project):
             raise FlarError(f"{path} is in the project, whose mounts cannot change. {RESTART}")

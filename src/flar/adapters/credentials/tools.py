@@ -16,7 +16,7 @@ from flar.adapters.credentials.keyring.reader import KeyringReader
 from flar.adapters.credentials.registry_files import Read
 from flar.adapters.host.view import View
 from flar.adapters.linux.safefs import resolve_links
-from flar.adapters.state.writable import was_ever_writable
+from flar.adapters.state.writable import was_ever_writable, writable_roots
 from flar.domain.credentials import Credential, Shape, destination, is_local
 from flar.domain.errors import KeyringError
 from flar.domain.masking import reachable
@@ -101,7 +101,7 @@ class ToolGrants:
 
     def _reader(self, run: Run, untrusted: list[str]) -> Read:
         """A file that a sandbox could write must not choose where a token goes."""
-        writable = [run.workspace.root, *(resolve_links(path)[1] for path in run.policy.rw)]
+        writable = writable_roots(run.workspace, run.policy)
         view = View(self._host, run.workspace, {})
 
         def read(path: str, limit: int) -> bytes | None:

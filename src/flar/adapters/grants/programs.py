@@ -8,7 +8,7 @@ from glob import glob
 
 from flar.adapters.host.programs import for_the_host, trusted_path
 from flar.adapters.linux.safefs import ROOT, RefusedFileError, resolve_links
-from flar.adapters.state.writable import was_ever_writable
+from flar.adapters.state.writable import was_ever_writable, writable_roots
 from flar.domain.errors import FlarError
 from flar.domain.paths import absolute, within_any
 from flar.domain.run import Run
@@ -33,7 +33,7 @@ class HostError(FlarError):
 class HostPrograms:
     def __init__(self, host: Host, run: Run, gitdirs: Sequence[str]) -> None:
         self._host, self._workspace, self._gitdirs = host, run.workspace, gitdirs
-        self._added = [resolve_links(path)[1] for path in run.policy.rw]
+        self._root, *self._added = writable_roots(run.workspace, run.policy)
         self._path = trusted_path(host, run.workspace)
         kept = {
             name: value
@@ -59,7 +59,7 @@ class HostPrograms:
         links, real = resolve_links(path)
         return any(
             within_any(step, self._added)
-            or (within_any(step, [self._workspace.root]) and not within_any(step, self._gitdirs))
+            or (within_any(step, [self._root]) and not within_any(step, self._gitdirs))
             for step in (real, *dict(links))
         )
 

@@ -8,6 +8,7 @@ import flar
 from flar.adapters.host.view import View
 from flar.adapters.linux.safefs import ROOT, resolve_links
 from flar.adapters.state.writable import writable_roots
+from flar.domain.access import BY_RO, BY_RW
 from flar.domain.errors import UsageError
 from flar.domain.mounts import Kind, Mount, same
 from flar.domain.paths import within, within_any
@@ -20,8 +21,9 @@ def requested(
 ) -> list[Mount]:
     """Adds `ro` and `rw` paths to the view, and returns what restricts the project."""
     restrictions = []
-    wishes: tuple[tuple[Kind, tuple[str, ...]], ...] = (("ro", policy.ro), ("rw", policy.rw))
-    for kind, paths in wishes:
+    wishes: list[tuple[Kind, str, tuple[str, ...]]]
+    wishes = [("ro", BY_RO, policy.ro), ("rw", BY_RW, policy.rw)]
+    for kind, why, paths in wishes:
         for path in paths:
             real = _resolved(path, workspace, policy)
             # In the project, an earlier run may have locked a folder on the way with chmod.
@@ -29,14 +31,14 @@ def requested(
                 continue
             if within(real, workspace.root):
                 if kind == "ro" and path not in policy.rw:
-                    restrictions.append(same("ro", real, "--ro"))
+                    restrictions.append(same("ro", real, BY_RO))
                 continue
             if kind == "rw":
                 check_writable(real, host.home, private, "Drop it from --rw.")
             else:
                 check_readable(path, real, host)
-            view.lead_to(path, f"--{kind}")
-            view.mounts.append(same(kind, real, f"--{kind}"))
+            view.lead_to(path, why)
+            view.mounts.append(same(kind, real, why))
     return restrictions
 
 
