@@ -1,17 +1,21 @@
 """Finds the one account that the GitHub CLI on the host would use."""
 
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from flar.adapters.credentials.tool_settings import (
+    GITHUB,
+    MAX_FILE,
+    Read,
+    hosts_file,
+    token_variables,
+)
 from flar.domain.errors import NoSuchItemError, UsageError
 from flar.domain.plan import Secret
 from flar.domain.workspace import Host
 
-GITHUB = "github.com"
 PREFIX = r"gh[a-z]_|github_pat_"
-_MAX_FILE = 1 << 20
 
 
 class Account(NamedTuple):
@@ -21,31 +25,10 @@ class Account(NamedTuple):
     git_protocol: str = ""
 
 
-def hosts_file(host: Host) -> str:
-    folder = host.environ.get("GH_CONFIG_DIR") or f"{host.base_folder('XDG_CONFIG_HOME')}/gh"
-    return f"{folder}/hosts.yml"
-
-
-def may_have_login(host: Host) -> bool:
-    is_set = any(map(host.environ.get, (*token_variables(GITHUB), *token_variables(""))))
-    return is_set or os.path.isfile(hosts_file(host))
-
-
-def is_hosted(name: str) -> bool:
-    """Whether GitHub itself runs it, with the API on a host of its own."""
-    return name == GITHUB or name.endswith(".ghe.com")
-
-
-def token_variables(name: str) -> tuple[str, str]:
-    if is_hosted(name):
-        return "GH_TOKEN", "GITHUB_TOKEN"
-    return "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"
-
-
 def find_account(
     host: Host,
     wanted: str,
-    read: Callable[[str, int], bytes | None],
+    read: Read,
     keyring: Callable[[list[dict[str, str]]], Sequence[Secret]],
 ) -> Account | None:
     """`wanted` is a host, or empty for gh's default. Raises KeyringError if that is locked."""
@@ -65,10 +48,8 @@ def find_account(
     return Account(name, user, token, entry.get("git_protocol", "")) if token else None
 
 
-def _hosts(
-    path: str, read: Callable[[str, int], bytes | None]
-) -> Mapping[str, Mapping[str, object]]:
-    if not (raw := read(path, _MAX_FILE)):
+def _hosts(path: str, read: Read) -> Mapping[str, Mapping[str, object]]:
+    if not (raw := read(path, MAX_FILE)):
         return {}
     import yaml
 

@@ -1,83 +1,24 @@
-"""Where npm, pip, uv and Cargo keep their settings, on the host and inside."""
+"""Reads the settings of npm, pip, uv and Cargo on the host, and writes those for the sandbox."""
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
 
+from flar.adapters.credentials.tool_settings import MAX_FILE, Read, tools
 from flar.adapters.parsing import formats
 from flar.domain.credentials import REGISTRIES
 from flar.domain.documents import Document
 from flar.domain.errors import UsageError
 from flar.domain.paths import absolute
 from flar.domain.plan import PlanFragment, PrivateFile, private_folder
+from flar.domain.registries import Registries
 from flar.domain.workspace import Host
 
-Read = Callable[[str, int], bytes | None]
-_MAX_FILE, _MAX_BUNDLE = 1 << 20, 16 << 20
+_MAX_BUNDLE = 16 << 20
 _CERTIFICATES = rb"(?s)-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----"
 
 
-class Tool(NamedTuple):
-    files: tuple[str, ...]
-    """A later one wins."""
-    words: tuple[bytes, ...]
-    """A file with none of them names no mirror."""
-    variables: tuple[str, ...]
-    """How the names of those that set a mirror start."""
-    programs: tuple[str, ...]
-    downloads: str
-    """The subcommands that download, as a shell's pattern."""
-
-
-def tools(host: Host) -> dict[str, Tool]:
-    home, config, environ = host.home, host.base_folder("XDG_CONFIG_HOME"), host.environ
-    npmrc = environ.get("npm_config_userconfig") or environ.get("NPM_CONFIG_USERCONFIG")
-    pip = (f"{home}/.pip/pip.conf", f"{config}/pip/pip.conf", environ.get("PIP_CONFIG_FILE", ""))
-    cargo = environ.get("CARGO_HOME") or f"{home}/.cargo"
-    cargo_files = ("config.toml", "config", "credentials.toml", "credentials")
-    return {
-        "npm": Tool(
-            (npmrc or f"{home}/.npmrc",),
-            (b"registry", b"_auth", b"_password"),
-            ("npm_config_registry", "NPM_CONFIG_REGISTRY"),
-            ("npm", "pnpm"),
-            "install|i|ci|add|update|view|info",
-        ),
-        "pip": Tool(
-            tuple(filter(None, pip)),
-            (b"index",),
-            ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"),
-            ("pip", "pip3"),
-            "install|download|wheel|index",
-        ),
-        "uv": Tool(
-            (environ.get("UV_CONFIG_FILE") or f"{config}/uv/uv.toml",),
-            (b"index",),
-            ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL"),
-            ("uv",),
-            "add|sync|lock|pip",
-        ),
-        "cargo": Tool(
-            tuple(f"{cargo}/{name}" for name in cargo_files),
-            (b"registries", b"replace-with"),
-            ("CARGO_REGISTRIES_",),
-            ("cargo",),
-            "add|fetch|update|vendor|generate-lockfile",
-        ),
-    }
-
-
-def is_set_up(tool: Tool, host: Host, read: Read) -> bool:
-    """Every launch asks this, so nothing is parsed."""
-    texts = (read(path, _MAX_FILE) or b"" for path in tool.files if os.path.isfile(path))
-    is_in_a_file = any(word in text for text in texts for word in tool.words)
-    return is_in_a_file or any(name.startswith(tool.variables) for name in host.environ)
-
-
 def for_the_sandbox(host: Host, read: Read, key: bytes, own_ca: bytes) -> PlanFragment:
-    from flar.domain.registries import Registries
-
     home, known = host.home, tools(host)
     files: dict[str, bytes] = {}
     authorities: list[bytes] = []
@@ -91,7 +32,7 @@ def for_the_sandbox(host: Host, read: Read, key: bytes, own_ca: bytes) -> PlanFr
 
     def texts(tool: str) -> Iterator[tuple[str, str]]:
         for path in known[tool].files:
-            if raw := read(absolute(path, host.cwd, home), _MAX_FILE):
+            if raw := read(absolute(path, host.cwd, home), MAX_FILE):
                 yield path, raw.decode("utf-8-sig", "surrogateescape")
 
     def toml(tool: str, start: str = "") -> Document:
@@ -149,7 +90,7 @@ def _pip_sections(path: str, text: str) -> list[Mapping[str, str]]:
 
 def _netrc(host: Host, read: Read) -> dict[str, tuple[str, str]]:
     path = absolute(host.environ.get("NETRC") or "~/.netrc", host.cwd, host.home)
-    if not read(path, _MAX_FILE):
+    if not read(path, MAX_FILE):
         return {}
     import netrc
 

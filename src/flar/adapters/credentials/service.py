@@ -7,7 +7,6 @@ from flar.adapters.credentials.tools import GRANTS, ToolGrants
 from flar.adapters.sandbox.live import LiveSandbox
 from flar.domain.connections import ConnectionLog
 from flar.domain.errors import FlarError
-from flar.domain.outcomes import Outcomes
 from flar.domain.plan import with_credentials
 from flar.domain.run import Finding, Report
 from flar.domain.vault import Vault, hosts_of
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
     from flar.adapters.network.dialling import Dialler
     from flar.adapters.network.interception import Interceptor
     from flar.adapters.sandbox.loop import Loop
+    from flar.domain.outcomes import Outcomes
 
 
 class CredentialService:
@@ -30,7 +30,7 @@ class CredentialService:
     ) -> None:
         self._host, self._vault, self._ca, self._connections = host, vault, ca, connections
         self._grants = grants
-        self._outcomes = Outcomes()
+        self._outcomes: Outcomes | None = None
         self._interceptor: Interceptor | None = None
 
     def open(self, sandbox: LiveSandbox) -> None:
@@ -48,8 +48,10 @@ class CredentialService:
     def interceptor(self, sandbox: LiveSandbox, dialler: "Dialler", loop: "Loop") -> "Interceptor":
         from flar.adapters.credentials.interceptor import SwappingInterceptor
         from flar.adapters.credentials.refresher import Refresher
+        from flar.domain.outcomes import Outcomes
 
         if self._interceptor is None:
+            self._outcomes = Outcomes()
             refresher = Refresher(self._host, sandbox, self._vault, self._ca)
             self._interceptor = SwappingInterceptor(
                 *(sandbox, dialler, loop.relay, self._connections),
@@ -80,5 +82,5 @@ class CredentialService:
         return [*added.notices, *used]
 
     def close(self, report: Report) -> None:
-        for text in self._outcomes.problems():
+        for text in self._outcomes.problems() if self._outcomes else ():
             report(Finding(text))

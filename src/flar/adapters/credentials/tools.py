@@ -8,12 +8,11 @@ import json
 import os
 from collections.abc import Collection
 from functools import partial
-from typing import NamedTuple
 
-from flar.adapters.credentials import github_cli, registry_files
+from flar.adapters.credentials import tool_settings
 from flar.adapters.credentials.ca import CertificateAuthority
 from flar.adapters.credentials.keyring.reader import KeyringReader
-from flar.adapters.credentials.registry_files import Read
+from flar.adapters.credentials.tool_settings import Read
 from flar.adapters.host.view import View
 from flar.adapters.linux.safefs import resolve_links
 from flar.adapters.state.writable import was_ever_writable, writable_roots
@@ -48,15 +47,6 @@ status=$?
 {test} && echo 'flar: {problem}. To use yours, run on the host: flar allow --grant {grant}' >&2
 exit $status
 """  # noqa: E501
-
-
-class _Wrapper(NamedTuple):
-    program: str
-    grant: str
-    commands: str
-    """A shell's pattern for the subcommands that may need the grant."""
-    test: str
-    problem: str
 
 
 class ToolGrants:
@@ -115,6 +105,8 @@ class ToolGrants:
         return read
 
     def _gh(self, read: Read, steps: list[Step]) -> PlanFragment:
+        from flar.adapters.credentials import github_cli
+
         from_keyring, flag = partial(self._keyring.read_or_unlock, steps), "--grant gh"
         try:
             account = github_cli.find_account(self._host, "", read, from_keyring)
@@ -125,7 +117,7 @@ class ToolGrants:
         name, user, token, protocol = account
         targets = (
             [destination(f"https://{part}.{name}") for part in ("api", "uploads")]
-            if github_cli.is_hosted(name)
+            if tool_settings.is_hosted(name)
             else [destination(f"https://{name}", ("/api/*",))]
         )
         what = f"all the rights of {user or 'your account'} on {name}"
@@ -145,6 +137,8 @@ class ToolGrants:
         )
 
     def _registries(self, run: Run, read: Read) -> PlanFragment:
+        from flar.adapters.credentials import registry_files
+
         own = self._ca.fragment(()).ca_certificate
         fragment = registry_files.for_the_sandbox(self._host, read, self._ca.placeholder_key, own)
         targets = filter(None, (destination(f"https://{each}") for each in fragment.mirrors))
@@ -162,24 +156,27 @@ class ToolGrants:
     def _wrappers(self, run: Run, granted: Collection[str]) -> list[PrivateFile]:
         """Only for tools that the user has, and has set up."""
         host, read, wanted = self._host, View(self._host, run.workspace, {}).read, []
-        if "gh" not in granted and github_cli.may_have_login(host):
+        if "gh" not in granted and tool_settings.may_have_login(host):
             # gh ends with 4 when it has no login, and `gh auth` with 1.
             test = '[ $status = 4 ] || [ "$status ${1-}" = "1 auth" ]'
-            wanted.append(_Wrapper("gh", "gh", "*", test, "gh has no login in this sandbox"))
-        for name, tool in registry_files.tools(host).items():
-            if "registries" not in granted and registry_files.is_set_up(tool, host, read):
+            wanted += self._wrapper("gh", "gh", "*", test, "gh has no login in this sandbox")
+        for name, tool in tool_settings.tools(host).items():
+            if "registries" not in granted and tool_settings.is_set_up(tool, host, read):
                 problem = f"the mirrors and tokens for {name} stay outside this sandbox"
                 for program in tool.programs:
                     test = "[ $status != 0 ]"
-                    wanted.append(_Wrapper(program, "registries", tool.downloads, test, problem))
-        on_path = host.environ.get("PATH", "").split(":")
-        return [
-            PrivateFile(
-                f"{wrapper_folder(host.home)}/{each.program}",
-                _WRAPPER.format_map(each._asdict()).encode(),
-                f"names --grant {each.grant}",
-                0o700,
-            )
-            for each in wanted
-            if any(os.access(f"{folder}/{each.program}", os.X_OK) for folder in on_path)
-        ]
+                    wanted += self._wrapper(program, "registries", tool.downloads, test, problem)
+        return wanted
+
+    def _wrapper(
+        self, program: str, grant: str, commands: str, test: str, problem: str
+    ) -> list[PrivateFile]:
+        """`commands` is a shell's pattern for the subcommands that may need the grant."""
+        on_path = self._host.environ.get("PATH", "").split(":")
+        if not any(os.access(f"{folder}/{program}", os.X_OK) for folder in on_path):
+            return []
+        text = _WRAPPER.format(
+            program=program, grant=grant, commands=commands, test=test, problem=problem
+        )
+        path = f"{wrapper_folder(self._host.home)}/{program}"
+        return [PrivateFile(path, text.encode(), f"names --grant {grant}", 0o700)]

@@ -7,18 +7,21 @@ These classes observe and apply; `domain.reconcile` decides.
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from flar.adapters.home.host_file import HomeContext, HostFile, as_table
 from flar.adapters.home.kept import KeptFiles
 from flar.adapters.linux.safefs import ROOT, RefusedFileError, Tree, resolve_links
 from flar.adapters.parsing import formats
-from flar.domain import documents, layers, reconcile
+from flar.domain import documents, reconcile
 from flar.domain.agent import HomeFile, Profile, RefreshRules
 from flar.domain.documents import Document
 from flar.domain.homefiles import LOGIN_FILE, SETTINGS_FILE
 from flar.domain.paths import within
 from flar.domain.plan import PrivateFile, private_folder
+
+if TYPE_CHECKING:
+    from flar.domain.layers import Layer
 
 _TEXT = "text"
 _BACKUPS = (".bak", ".bac", ".orig")
@@ -258,23 +261,32 @@ class SettingsFile(PrivateCopy):
 
     def _save_layer(self, inside: Document | None) -> None:
         """Also without a change inside, to drop what the host has overruled."""
+        from flar.domain import layers
+
         stored, given = self._layer(self._whole), self._as_document(self.given) or {}
         versions = (self._host_document(), given, given if inside is None else inside)
         host, before, after = map(self._lasting, versions)
         self._kept.write_layer(self._whole, layers.updated(stored, host, before, after))
 
     def _with_layer(self, document: Document) -> Document:
-        layer = self._layer(self._kept.to_read(self.name))
-        return layers.over(document, layer, self.rules) if layer else document
+        if not (layer := self._layer(self._kept.to_read(self.name))):
+            return document
+        from flar.domain import layers
 
-    def _layer(self, record: str) -> layers.Layer:
+        return layers.over(document, layer, self.rules)
+
+    def _layer(self, record: str) -> "Layer":
         """A file that was made inside before the host had one becomes the layer."""
         whole = self._as_document(self._store.read(record)) if record != self._shared else None
         if whole:
+            from flar.domain import layers
+
             return layers.between({}, self._lasting(whole))
         return self._kept.layer(record)
 
     def _lasting(self, document: Document) -> Document:
+        from flar.domain import layers
+
         return layers.lasting(document, self.rules, tuple(self.forced))
 
     def _as_document(self, raw: bytes | None) -> Document | None:

@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
-from flar.adapters.home.references import References
 from flar.adapters.home.settings import AgentFiles
 from flar.adapters.host.view import View, expand
 from flar.adapters.linux.safefs import ROOT, Tree, resolve_links
 from flar.adapters.parsing import formats
-from flar.domain import references
 from flar.domain.agent import Profile
 from flar.domain.mounts import Mount, fresh
 from flar.domain.paths import absolute, parents, within, within_any
+
+if TYPE_CHECKING:
+    from flar.adapters.home.references import References
 
 _DEPTH = 4
 _LINK_DEPTH = 3
@@ -24,18 +26,19 @@ class Extensions:
         self, view: View, profile: Profile, files: AgentFiles, private: Iterable[str]
     ) -> None:
         self._view, self._profile, self._files = view, profile, files
-        self._context = context = files.context
+        self._context, self._private = files.context, tuple(private)
         self._why = f"{profile.name}'s extensions"
-        variables = {profile.home_variable or "~agent": context.home}
-        self.references = References(
-            view, context.host, context.workspace, variables, tuple(private), context.granted
-        )
+        self._found: References | None = None
+        self.withheld: dict[str, str] = {}
+        """Paths that are needed and stay out, each with the reason."""
+        self.secrets: list[str] = []
+        """Files that come in with a key."""
         self.lines: list[str] = []
         self.open_folders: dict[str, str] = {}
         """For each folder that takes new entries inside, where the store has those."""
 
     def show(self) -> None:
-        profile, files, found = self._profile, self._files, self.references
+        profile, files = self._profile, self._files
         copied = {f"{self._context.home}/{copy.name}" for copy in files.settings}
         for path in self._expand(profile.packages):
             self._view.show(path, self._why)
@@ -47,37 +50,48 @@ class Extensions:
         for path in (path for each in profile.path_settings for path in files.strings(each)):
             self._show_named(path.removeprefix("file://"))
         for path in files.referred_files():
-            found.add(path, "data", is_login=True)
+            self._references.add(path, "data", is_login=True)
         for setting in (*profile.command_settings, *profile.server_settings, *profile.key_commands):
-            for line in map(references.command_line, files.values(setting)):
-                found.add_command(line, is_login=setting in profile.key_commands)
+            for value in filter(None, files.values(setting)):
+                self._references.add_setting(value, is_login=setting in profile.key_commands)
         for path in self._expand(profile.command_files):
-            raw = self._view.read(path, formats.MAX_DOCUMENT)
-            source = resolve_links(path)[1]
-            if raw and references.holds_secret(raw.decode(errors="replace")):
-                found.secrets.append(f"the file {source}")
-            for line in references.commands_in(raw and formats.parse_untrusted(raw, "json")):
-                found.add_command(line, source)
-        found.follow()
+            if raw := self._view.read(path, formats.MAX_DOCUMENT):
+                self._references.add_commands_in(raw, resolve_links(path)[1])
+        if self._found:
+            self._found.follow()
+            self.withheld |= self._found.withheld
+            self.secrets = self._found.secrets
+
+    @property
+    def _references(self) -> "References":
+        if self._found is None:
+            from flar.adapters.home.references import References
+
+            context = self._context
+            folders = {self._profile.home_variable or "~agent": context.home}
+            self._found = References(
+                self._view, context.host, context.workspace, folders, self._private, context.granted
+            )
+        return self._found
 
     def _expand(self, patterns: Iterable[str]) -> list[str]:
         home, user = self._context.home, self._context.host.home
         return [path for pattern in patterns for path in expand(pattern, home, user)]
 
     def _show_instructions(self) -> None:
-        profile, found = self._profile, self.references
+        profile = self._profile
         paths = self._expand(profile.instructions)
         for folder in parents(self._context.workspace.root):
             for pattern in profile.instructions_above:
                 paths += expand(pattern, folder.rstrip("/"), self._context.host.home)
         for path in filter(os.path.exists, paths):
             if not os.path.isdir(path):
-                found.add(path, "instructions")
+                self._references.add(path, "instructions")
                 continue
             real = resolve_links(path)[1]
             for below, _ in ROOT.walk(real, _DEPTH):
                 if below.endswith(".md"):
-                    found.add(path + below.removeprefix(real), "instructions")
+                    self._references.add(path + below.removeprefix(real), "instructions")
 
     def _show_named(self, name: str) -> None:
         home, user = self._context.home, self._context.host.home
@@ -85,7 +99,9 @@ class Extensions:
             if os.path.isdir(path):
                 self._view.show(path, f"named in {self._profile.name}'s settings")
             else:
-                self.references.add(path, references.kind_of(path, b"") or "data")
+                from flar.domain.references import kind_of
+
+                self._references.add(path, kind_of(path, b"") or "data")
 
     def _show(self, path: str, pattern: str, is_linked: bool = False) -> None:
         """`is_linked` for a link in the folder that `pattern` names."""
@@ -127,13 +143,15 @@ class Extensions:
         self._show_entries(real, left_out, split)
 
     def _stays_out(self, path: str, top: str, has_scripts: bool) -> bool:
+        from flar.domain.references import is_log
+
         if "/node_modules/" in path[len(top) :] or "/.git/" in path[len(top) :]:
             return False
         name = os.path.basename(path)
         if name.endswith((".env", ".env.local")) and path not in self._context.granted:
-            self.references.withheld[path] = "seems to hold a secret"
+            self.withheld[path] = "seems to hold a secret"
             return True
-        return references.is_log(name, has_scripts)
+        return is_log(name, has_scripts)
 
     def _show_entries(self, folder: str, left_out: set[str], split: set[str]) -> None:
         mounts = self._view.mounts
@@ -162,8 +180,10 @@ def _users_links(folder: str, entries: list[tuple[str, str]]) -> Iterator[str]:
     for path, kind in entries:
         tail = path.removeprefix(os.path.dirname(folder))
         if kind == "link" and tail.count("/") <= _LINK_DEPTH + 1:
+            from flar.domain.references import is_log
+
             is_users = os.path.dirname(path) == folder or resolve_links(path)[1].endswith(tail)
-            if is_users and not references.is_log(os.path.basename(path), False):
+            if is_users and not is_log(os.path.basename(path), False):
                 yield path
 
 

@@ -7,6 +7,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from flar.adapters.linux.safefs import ABSENT, ROOT, RefusedFileError, Tree
 from flar.adapters.state.store import FolderStore, FolderStores
@@ -14,9 +15,11 @@ from flar.adapters.state.unlocking import unlock
 from flar.domain.access import Access, folder_name, may_share_home, of_writers, without_limits
 from flar.domain.agent import Profile
 from flar.domain.errors import FlarError, SandboxError
-from flar.domain.layers import Layer
 from flar.domain.paths import parents
 from flar.domain.workspace import Host, Workspace
+
+if TYPE_CHECKING:
+    from flar.domain.layers import Layer
 
 _WRITERS = "access.json"
 _FROM_HOST = "lent"
@@ -48,7 +51,7 @@ class KeptFiles:
         writers = self._writers()
         return self.shared(name) if writers is None else f"{_folder(writers)}/{_record(name)}"
 
-    def layer(self, record: str) -> Layer:
+    def layer(self, record: str) -> "Layer":
         """The changes to the host's file. `record` is that of the whole file."""
         raw = self.store.read(_layer_record(record))
         try:
@@ -58,7 +61,7 @@ class KeptFiles:
                 f"{self.store.path}/{_layer_record(record)} is damaged. Delete it."
             ) from None
 
-    def write_layer(self, record: str, layer: Layer) -> None:
+    def write_layer(self, record: str, layer: "Layer") -> None:
         content = json.dumps(layer, default=str).encode() if layer else None
         self.store.write(_layer_record(record), content)
         self.store.write(record, None)

@@ -77,7 +77,8 @@ class Logins:
             self._add_from_keyring(login, items)
 
     def _from_github_cli(self, login: Login, why: str) -> list[Variable]:
-        from flar.adapters.credentials.github_cli import GITHUB, find_account
+        from flar.adapters.credentials.github_cli import find_account
+        from flar.adapters.credentials.tool_settings import GITHUB
 
         wanted = next(filter(None, map(self._host.environ.get, login.github_host)), GITHUB)
         try:

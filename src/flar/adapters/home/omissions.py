@@ -5,15 +5,18 @@ import json
 import os
 import re
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from flar.adapters.home.settings import AgentFiles
-from flar.domain import documents, rules
+from flar.domain import documents
 from flar.domain.agent import Profile
 from flar.domain.mounts import Layout, Mount
 from flar.domain.paths import absolute, within, within_any
 from flar.domain.plan import PlanFragment, Step
-from flar.domain.summaries import names
+
+if TYPE_CHECKING:
+    from flar.domain.rules import Visibility
 
 _NAMED = "named"
 
@@ -28,11 +31,14 @@ class Omissions:
             each for each in self._host.environ.get("PATH", "").split(":") if each[:1] == "/"
         )
         shown = (mount.dest for mount in mounts if mount.kind != "link")
-        visible = (*self._own, workspace.repository, context.home, *shown, *on_path)
-        self._visibility = rules.Visibility(
-            self._host.home, visible, os.path.realpath, os.path.isdir
-        )
+        self._visible = (*self._own, workspace.repository, context.home, *shown, *on_path)
         self.lines: list[str] = []
+
+    @cached_property
+    def _visibility(self) -> "Visibility":
+        from flar.domain.rules import Visibility
+
+        return Visibility(self._host.home, self._visible, os.path.realpath, os.path.isdir)
 
     def scrub(self) -> None:
         profile, files, home = self._profile, self._files, self._host.home
@@ -45,15 +51,20 @@ class Omissions:
         for each in files.untrusted:
             self.add_path(each, "is in a folder that a sandbox could write")
         for copy in files.settings:
-            if rules.scrub_rules(copy.on_host.document, copy.rules.rules, self._visibility):
-                copy.is_scrubbed = True
+            document, paths = copy.on_host.document, copy.rules.rules
+            if any(documents.select(document, path) for path in paths):
+                from flar.domain.rules import scrub_rules
+
+                copy.is_scrubbed |= scrub_rules(document, paths, self._visibility)
         for setting in profile.server_settings:
             for copy, path in files.named(setting):
                 document = copy.on_host.document
                 for keys in reversed(list(documents.keys_of(document, path))):
                     if not isinstance(server := documents.at(document, keys), dict):
                         continue
-                    missing, can_run = rules.scrub_server(server, self._visibility)
+                    from flar.domain.rules import scrub_server
+
+                    missing, can_run = scrub_server(server, self._visibility)
                     reason = f"is for the server {server.get('name', keys[-1])}"
                     reason += "" if can_run else ", which is off without it"
                     for each in missing:
@@ -83,6 +94,8 @@ class Omissions:
             wanted.update(re.findall(profile.variable_reference, text))
         missing = wanted.difference(passed, ("HOME", "PATH", "PWD", "USER"))
         if missing := set(filter(self._host.environ.get, missing)):
+            from flar.domain.summaries import names
+
             self.lines.append(
                 f"the variable {names(missing, 20)} stays out. Pass it with --env NAME or, for a "
                 "key that goes to one host, --secret NAME@HOST."

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from flar.adapters.credentials.ca import CertificateAuthority
 from flar.adapters.credentials.keyring.reader import KeyringReader
@@ -23,7 +23,6 @@ from flar.adapters.state.unlocking import unlock
 from flar.domain import environment
 from flar.domain.access import access_of
 from flar.domain.agent import Profile
-from flar.domain.agent_ports import LoginSource
 from flar.domain.mounts import Mount, fresh
 from flar.domain.paths import absolute
 from flar.domain.plan import PlanFragment, PrivateFile, Step, private_folder
@@ -31,6 +30,9 @@ from flar.domain.policy import DEFAULTS, Settings
 from flar.domain.ports import Profiles
 from flar.domain.run import Run
 from flar.domain.workspace import Host, Workspace
+
+if TYPE_CHECKING:
+    from flar.domain.agent_ports import LoginSource
 
 
 class AgentHome(NamedTuple):
@@ -112,7 +114,9 @@ class HomePlanner:
         """What the run's last plan gave it. None for a run with no agent."""
         return self._homes.get(run.id)
 
-    def login(self, profile: Profile, workspace: Workspace) -> LoginSource:
+    def login(self, profile: Profile, workspace: Workspace) -> "LoginSource":
+        from flar.domain.agent_ports import LoginSource
+
         fragment, _, source = self._plan(profile, workspace, DEFAULTS, ())
         return LoginSource(source, fragment.notices)
 
@@ -128,7 +132,7 @@ class HomePlanner:
         shown = extensions.Extensions(view, profile, files, self._profiles.private)
         shown.show()
         omissions = Omissions(profile, files, view.mounts)
-        for each, reason in shown.references.withheld.items():
+        for each, reason in shown.withheld.items():
             omissions.add_path(each, reason)
         omissions.scrub()
         omissions.lines += shown.lines
@@ -180,7 +184,7 @@ class HomePlanner:
             variables=tuple(variables),
             files=(*filter(None, (copy.planned() for copy in home.copies)), *overrides),
             secrets=(*masks.secrets(), *(servers.secrets(masks.masking) if servers else ())),
-            real_secrets=(*home.real_secrets(), *shown.references.secrets),
+            real_secrets=(*home.real_secrets(), *shown.secrets),
             hosts=hosts,
             notices=(
                 *providers.hints(profile, files, policy),

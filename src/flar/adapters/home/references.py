@@ -8,6 +8,7 @@ from functools import cache
 from flar.adapters.host.programs import candidates
 from flar.adapters.host.view import View, expand
 from flar.adapters.linux.safefs import ROOT, resolve_links
+from flar.adapters.parsing import formats
 from flar.adapters.state.writable import was_ever_writable
 from flar.domain import homefiles, references
 from flar.domain.paths import absolute, parents, within, within_any
@@ -75,6 +76,17 @@ class References:
                 break
         for reference in references.in_script(line, "", self._folders):
             self._add_reference(reference, source, "")
+
+    def add_setting(self, value: object, is_login: bool) -> None:
+        """A hook or a server, as the agent's settings have it."""
+        self.add_command(references.command_line(value), is_login=is_login)
+
+    def add_commands_in(self, raw: bytes, source: str) -> None:
+        """Those of a JSON file that comes in whole."""
+        if references.holds_secret(raw.decode(errors="replace")):
+            self.secrets.append(f"the file {source}")
+        for line in references.commands_in(formats.parse_untrusted(raw, "json")):
+            self.add_command(line, source)
 
     def follow(self) -> None:
         while self._pending:
