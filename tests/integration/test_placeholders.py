@@ -329,9 +329,11 @@ def test_a_projects_secret_needs_trust_and_a_wrong_one_is_explained(scene, api):
 
 
 def test_only_the_first_launch_makes_certificates(scene, api):
-    def loads_cryptography():
+    def imports():
         script = "import sys; sys.argv[1:] = 'exec -m claude -- curl -sSf https://api.anthropic.com'.split(); from flar.app.main import main; main()"
-        done = scene.run(sys.executable, "-X", "importtime", "-c", script)
-        return "cryptography" in done.stderr
+        return scene.run(sys.executable, "-X", "importtime", "-c", script).stderr
 
-    assert [loads_cryptography(), loads_cryptography()] == [True, False]
+    first, second = imports(), imports()
+    assert ["cryptography" in first, "cryptography" in second] == [True, False]
+    unused = ("github_cli", "registry_files", "references", "domain.rules", "domain.layers")
+    assert [name for name in unused if f".{name}\n" in second] == []
