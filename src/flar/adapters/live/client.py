@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from flar.adapters.linux.safefs import ABSENT, ROOT, Tree, resolve_links
 from flar.adapters.live import control, paths
 from flar.adapters.live.entry import entry_to
+from flar.adapters.sandbox.remounting import protecting
 from flar.adapters.state import writable
 from flar.adapters.state.record import record_widening
 from flar.domain.mounts import Mount, same
@@ -34,7 +35,8 @@ class LiveRunClient:
         # The records come first: the run may be suspended, and then be killed.
         writable.remember(self._host, (each.top.dest for each in trees if each.top.kind == "rw"))
         record_widening(run, Settings(ro=settings.ro, rw=settings.rw))
-        paths.add(entry_to(run), trees)
+        with protecting(run, trees):
+            paths.add(entry_to(run), trees)
 
 
 def _is_writable(root: Tree, path: str) -> bool:

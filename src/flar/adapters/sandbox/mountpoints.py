@@ -69,7 +69,9 @@ class MountPoints:
                     tree.link(path, mount.source)
                 self.links_made.add(mount.dest)
             elif mount.kind == "blank" or (mount.source and not os.path.isdir(mount.source)):
-                if tree.kind(path) != "file":
+                # A socket in the user's own tree is covered, and must go on working outside.
+                found = tree.stat(path) if above.shows_host and mount.kind == "blank" else None
+                if tree.kind(path) != "file" and not (found and stat.S_ISSOCK(found.st_mode)):
                     tree.clear(path, "file")
                     tree.touch(path)
             elif tree.kind(path) != "dir":
