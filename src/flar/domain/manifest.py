@@ -45,6 +45,7 @@ _IN_GIT_DIRECTORY = frozenset(
     *("objects", "packed-refs", "refs", "reftable", "rr-cache", "shallow", "worktrees"),
 }
 _SEARCHED_WHOLE, _PART = 8192, 64
+_NO_SOCKET = bytes(byte for byte in range(256) if not stat.S_ISSOCK(byte << 8))
 _SECOND = 10**9
 _CLOCK_TICK = 20 * 10**6
 
@@ -145,6 +146,19 @@ class Manifest(NamedTuple):
             if (entry := self.entry(path)) and not entry.mode & stat.S_IXUSR:
                 break
         return path
+
+    def sockets(self) -> Iterator[str]:
+        for path, folder in self.folders.items():
+            # The second byte of a stamp has the file's type.
+            if folder.stamps[1 :: STAMP.size].translate(None, _NO_SOCKET):
+                entries = folder.entries()
+                yield from (join(path, name) for name, each in entries if stat.S_ISSOCK(each.mode))
+
+    def has_true_ctimes(self) -> bool:
+        """False if every ctime may be a mere copy of the mtime, as on sshfs."""
+        folders = (each for path, each in self.folders.items() if not path.startswith("/"))
+        stamps = (stamp for folder in folders for stamp in STAMP.iter_unpack(folder.stamps))
+        return any(mtime != ctime for *_, mtime, ctime in stamps)
 
     def work_tree(self) -> "Manifest":
         folders = {path: each for path, each in self.folders.items() if not path.startswith("/")}

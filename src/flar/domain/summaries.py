@@ -110,6 +110,13 @@ def not_covered(gaps: Sequence[tuple[str, Entry | None]]) -> list[str]:
     return lines
 
 
+def sockets_covered(paths: Iterable[str]) -> str:
+    return (
+        f"closed inside: {names(paths)}, since a program outside the sandbox listens there. "
+        "--rw PATH opens such a socket."
+    )
+
+
 def unchecked(folders: Sequence[str]) -> str:
     shortened = [path if len(path) < 80 else f"{path[:77]}..." for path in folders]
     return (

@@ -17,6 +17,7 @@ from flar.domain import manifest
 from flar.domain.manifest import NO_CONTENT, STAMP, Entry, Folder, Manifest, join
 
 _TMPFS, _FAT, _EXFAT = _WITHOUT_CTIME = (0x01021994, 0x4D44, 0x2011BAB0)
+_FUSE = 0x65735546
 _REPLACED = (errno.ENOENT, errno.ELOOP, errno.ENXIO, errno.EINVAL)
 
 
@@ -33,7 +34,7 @@ def capture(
     bytes are about to be read. With it, the files that are left out get a hard link.
     """
     now = listed._replace(taken=time.time_ns(), booted=booted())
-    trusted = previous.trusted_until(now.booted) if at_launch or _keeps_ctime(root) else 0
+    trusted = previous.trusted_until(now.booted) if at_launch or _keeps_ctime(root, previous) else 0
     # After a reboot, copies that had not reached the disk are gone.
     may_reuse = manifest.is_same_boot(previous.booted, now.booted)
     folders, pending = dict(listed.folders), []
@@ -105,13 +106,14 @@ def uncovered(snapshot: Manifest) -> Iterator[tuple[str, Entry | None]]:
                     yield join(path, name), entry
 
 
-def _keeps_ctime(root: str) -> bool:
-    """On tmpfs a write through mmap changes no time, and FAT has no ctime."""
+def _keeps_ctime(root: str, known: Manifest) -> bool:
+    """On tmpfs a write through mmap changes no time. FAT has no ctime, nor do some on FUSE."""
     with suppress(*ABSENT), ROOT.sub(root) as top:
         found = ctypes.create_string_buffer(256)
         if ctypes.CDLL(None).fstatfs(top.fd, found):
             return False
-        return ctypes.c_long.from_buffer(found).value not in _WITHOUT_CTIME
+        kind = ctypes.c_long.from_buffer(found).value
+        return known.has_true_ctimes() if kind == _FUSE else kind not in _WITHOUT_CTIME
     return True
 
 

@@ -12,11 +12,12 @@ from flar.adapters.snapshots import git_files
 from flar.adapters.snapshots.capture import DISK_FULL, capture, uncovered
 from flar.adapters.snapshots.store import Launch, SnapshotStore, store_of
 from flar.adapters.snapshots.survey import Surveys
-from flar.adapters.snapshots.walk import walk, walk_some
+from flar.adapters.snapshots.walk import Walked, walk, walk_some
 from flar.domain import summaries
 from flar.domain.errors import SandboxError
 from flar.domain.manifest import Manifest
 from flar.domain.mounts import Layout, Mount, fresh, pin
+from flar.domain.paths import within_any
 from flar.domain.plan import PlanFragment, Step
 from flar.domain.ports import Stores
 from flar.domain.review import relative
@@ -36,12 +37,15 @@ class SnapshotPlanner:
     def plan(self, run: Run) -> PlanFragment:
         store, walked = store_of(self._stores, run.workspace), self._surveys.of(run).walked
         hidden = self._surveys.hidden(run)
-        for path in hidden:
+        root, sockets = run.workspace.root, self._sockets(run, walked.manifest, hidden)
+        for path in (*hidden, *sockets):
             if locked := walked.manifest.locked_above(relative(path, run.workspace.root) or ""):
                 raise SandboxError(
                     f"cannot hide {path}, since {locked} is locked. Run chmod u+rx on it."
                 )
         protected = self._protection.plan(run, store, walked, hidden)
+        if sockets:
+            protected.notices.append(summaries.sockets_covered(p[len(root) + 1 :] for p in sockets))
         private = PrivateFiles(store, run)
         launch = Launch(
             folder=run.folder,
@@ -66,17 +70,22 @@ class SnapshotPlanner:
         for_hard_links = self._for_hard_links(run, store) if walked.linked else None
         self._planned.add(run.id)
         why = "obeyed unasked, and git would not show a change"
-        root = run.workspace.root
+        copies = (Mount("rw", f"{root}/{p}", m.source, why) for p, m in protected.mounted.items())
         empty = (fresh("empty" if ROOT.kind(p) == "dir" else "blank", p, "--hide") for p in hidden)
         return PlanFragment(
             restrictions=(*empty, *map(pin, self._surveys.hidden_links(run))),
-            covers=tuple(
-                Mount("rw", f"{root}/{path}", each.source, why)
-                for path, each in protected.mounted.items()
-            ),
+            covers=(*copies, *(fresh("blank", path, "a socket of the host's") for path in sockets)),
+            git_ignores=_ignore_patterns(sockets, root, walked),
             steps=tuple(steps),
             for_layout=for_hard_links,
         )
+
+    def _sockets(self, run: Run, listing: Manifest, hidden: list[str]) -> list[str]:
+        if not (found := list(listing.sockets())):
+            return []
+        from flar.adapters.snapshots.sockets import to_cover
+
+        return [path for path in to_cover(run, found) if not within_any(path, hidden)]
 
     def _for_hard_links(self, run: Run, store: SnapshotStore) -> Callable[[Layout], PlanFragment]:
         from flar.adapters.snapshots.shared_files import SharedFiles
@@ -119,6 +128,16 @@ class SnapshotPlanner:
             self._say(
                 f"copying {summaries.size(size)} for `flar undo`. Later runs copy only changes."
             )
+
+
+def _ignore_patterns(paths: list[str], root: str, walked: Walked) -> tuple[str, ...]:
+    """Else `git add -A` would stage the empty file that covers each."""
+    if not paths:
+        return ()
+    from flar.domain.authors import ignore_pattern
+
+    tops = {top for top, is_bare in walked.repositories if not is_bare}
+    return tuple(ignore_pattern(path[len(root) + 1 :], tops) for path in paths)
 
 
 def with_state(tree: Manifest, launch: Launch, store: SnapshotStore) -> Manifest:
