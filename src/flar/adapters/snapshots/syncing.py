@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 
+from flar.adapters.linux.safefs import ROOT
 from flar.adapters.snapshots.store import SnapshotStore, store_of
 from flar.domain.ports import Stores
 from flar.domain.run import Run
@@ -22,4 +23,10 @@ def sync_snapshot(stores: Stores, run: Run) -> None:
 def sync_changes(store: SnapshotStore, run: Run, name: str) -> None:
     """Before the last other copy of what they hold is given up."""
     folder = f"{run.folder}/changes"
+    # The review has written these, and a private file may be the user's own work.
+    kept = (each for top in (store.private, f"{store.folder}/authors") for each in ROOT.walk(top))
     store.contents.sync((f"{folder}/{name}", folder, run.folder, store.folder))
+    for path in (path for path, kind in kept if kind == "file"):
+        # A run can choose the mode of a file that is set aside.
+        with suppress(PermissionError), ROOT.open(path) as file:
+            os.fsync(file.fileno())
