@@ -453,6 +453,19 @@ def test_a_submodules_commit_is_taken_back(scene):
     assert (git_state(scene), git_state(scene, scene.project / "lib")) == before
 
 
+@pytest.mark.parametrize("packing", ["true", "git gc -q"])
+def test_an_ordinary_gc_keeps_the_old_commits_that_undo_needs(history, packing):
+    history.outside(f"{packing}; git reflog expire --expire=now HEAD")
+    history.outside("echo spare | git hash-object -w --stdin > .git/spare")
+    before = git_state(history)
+    history.outside("find .git/objects -type f -exec touch -d '60 days ago' {} +")
+    history.inside("git branch -qD side; git stash clear")
+    history.outside("git gc -q; ! git cat-file -e $(cat .git/spare)")
+    undo(history)
+    assert git_state(history) == before
+    history.git("fsck")
+
+
 def test_what_git_has_pruned_since_is_left_alone(history):
     history.inside("git branch -qD side; git reset -q")
     history.outside("git reflog expire --expire=now HEAD; git gc -q --prune=now")

@@ -56,20 +56,22 @@ class Losses:
         """Deleted branches and tags with commits that no other ref has, and dropped stashes."""
         deleted = {name: old for name, (old, new) in change.refs.items() if not new}
         where = f" in {change.path}" if change.path else ""
-        if deleted:
+        dropped = dict(change.stash[0]).keys() - dict(change.stash[1]).keys()
+        only = set(deleted.values())
+        if only or dropped:
             checkout = git_state.checkout_of(change, self._workspace.root)
-            only = set(deleted.values())
             # If git fails, they all count as lost.
             with (
                 suppress(GitFailedError, OSError),
                 self._gits.open(self._workspace, checkout) as git,
             ):
-                tips = "".join(f"{old}\n" for old in only)
-                only = set(git("rev-list", "--stdin", "--not", "--all", stdin=tips).split())
-            for name, old in deleted.items():
-                if old in only and not name.startswith("refs/remotes/"):
-                    yield f"the commits of {summaries.label(name)}{where}"
-        if dropped := dict(change.stash[0]).keys() - dict(change.stash[1]).keys():
+                reached = git("rev-list", "--stdin", "--not", "--all", stdin=_lines(only))
+                only &= set(reached.split())
+                _postpone_pruning(git, only | dropped)
+        for name, old in deleted.items():
+            if old in only and not name.startswith("refs/remotes/"):
+                yield f"the commits of {summaries.label(name)}{where}"
+        if dropped:
             yield summaries.count(len(dropped), "stash entry", "stash entries") + where
 
     def _not_in_git(
@@ -116,6 +118,19 @@ class Losses:
         except MissingContentError:
             return False
         return blob.digest() in blobs
+
+
+def _postpone_pruning(git: PlainGit, tips: set[str]) -> None:
+    """Old commits that no ref reaches would go at the next `git gc`, and undo needs them.
+
+    git keeps what a recently written object reaches, so the tips are written again.
+    """
+    if tips:
+        git("unpack-objects", "-q", stdin=git("pack-objects", "-q", "--stdout", stdin=_lines(tips)))
+
+
+def _lines(ids: Iterable[str]) -> str:
+    return "".join(f"{each}\n" for each in ids)
 
 
 def _in_commit(git: PlainGit, commit: str) -> Iterator[bytes]:
