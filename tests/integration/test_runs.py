@@ -14,7 +14,7 @@ from flar.domain.run import MAX_RECORDS
 
 # flar, which says when it has entered a state of the lifecycle, and waits there for a line.
 PAUSED = """
-import os, sys
+import os, select, sys
 from flar.adapters.state.record import RunRecord
 from flar.adapters.sandbox.running import RunningSandbox
 from flar.app.main import main
@@ -30,6 +30,8 @@ def after(cls, method, name):
         pause(name(self))
     setattr(cls, method, wrapped)
 after(RunRecord, "save_state", lambda self: self.run.state)
+# A kill in bubblewrap's first moment can leave its child behind, so it gets as far as the barrier.
+after(RunningSandbox, "__init__", lambda self: select.select([self._channel.socket], [], []))
 after(RunningSandbox, "set_up", lambda self: "held")
 from flar.app.supervisor import Supervisor
 run = Supervisor._until_it_ends

@@ -81,8 +81,11 @@ class RunningSandbox:
         # As late as can be: after a fork, the first write to each page of memory copies it.
         self._helper = NamespaceHelper(self._children, self._plan, self._is_root)
         self._needed.append(self._helper.pid)
-        pid = self._channel.receive()
+        channel = self._channel.socket.fileno()
+        has_asked = channel in readable([channel, self._children.any_ended], None)
+        pid = self._channel.receive() if has_asked else None
         if pid is None:
+            self._bwrap.kill_group()
             self._children.wait(self._bwrap.pid)
             raise self._bwrap.failure()
         try:
@@ -131,6 +134,8 @@ class RunningSandbox:
     def __exit__(self, *_: object) -> None:
         children = self._children
         died = children.ended()
+        if self._bwrap.pid in children:
+            self._bwrap.kill_group()
         for pid in self._needed:
             children.kill(pid)
         self._end()

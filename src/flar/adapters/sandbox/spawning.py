@@ -56,6 +56,11 @@ class BubblewrapProcess:
         fds[_OPTIONS] = libc.memfd(b"".join(os.fsencode(word) + b"\0" for word in words))
         self.pid = _spawn([bwrap, "--args", str(_OPTIONS), "--", *command], fds)
 
+    def kill_group(self) -> None:
+        """Only before it is reaped. Killed alone at its start, it would leave a child for ever."""
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+
     def failure(self) -> NoSandboxError:
         """Why it has ended without starting init."""
         said = "it gave no reason"
