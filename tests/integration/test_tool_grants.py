@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from support.model import Handler, Model
+from support.repositories import INSTALLED
 from support.vendor import REAL, behind_a_proxy
 
 TOKEN, PASSWORD = f"gho_{REAL}-0123456789", f"{REAL}:p@ss"
@@ -197,8 +198,9 @@ def test_uv_installs_from_the_users_mirror(scene, server):
 
 @pytest.mark.slow
 def test_cargo_downloads_but_cannot_publish(scene, server):
-    """Needs Cargo 1.74 or newer on PATH. Debian 12's, which the unprivileged run has, is older."""
-    sysroot = subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
+    """Needs Cargo 1.74 or newer. If the one on PATH is older, scripts/setup installs one."""
+    rustc = shutil.which("rustc", path=INSTALLED / "rust/bin") or "rustc"
+    sysroot = subprocess.check_output([rustc, "--print", "sysroot"], text=True).strip()
     scene.write(
         ".cargo/config.toml", f'[registries.my-own]\nindex = "sparse+{MIRROR}/cargo/index/"'
     )

@@ -23,12 +23,14 @@ for name in rebase-merge/git-rebase-todo rebase-apply/next sequencer/todo; do
     cat "$(git rev-parse --git-path $name)" 2>/dev/null
 done; true
 """
+INSTALLED = Path(
+    os.environ.get("FLAR_TEST_AGENTS", Path(__file__).parents[2] / ".agents-under-test")
+)
 
 
 def use_current_git(scene):
     """Puts conda-forge's git and git-lfs on PATH. Returns the flags that show them inside."""
-    agents = os.environ.get("FLAR_TEST_AGENTS", Path(__file__).parents[2] / ".agents-under-test")
-    prefix = Path(os.environ.get("FLAR_TEST_GIT") or Path(agents) / "git").resolve()
+    prefix = Path(os.environ.get("FLAR_TEST_GIT") or INSTALLED / "git").resolve()
     assert (prefix / "bin/git-lfs").exists(), f"no current git in {prefix}; run scripts/test"
     # The prefix that it was installed for may have been copied.
     places = f"GIT_EXEC_PATH={prefix}/libexec/git-core GIT_TEMPLATE_DIR={prefix}/share/git-core/templates"
