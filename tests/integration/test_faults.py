@@ -171,6 +171,29 @@ def test_an_agent_that_writes_its_database_during_a_seed(scene):
         writer.join()
 
 
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_project_that_is_moved_during_a_run_is_reviewed_there(scene, is_killed):
+    old = scene.repository()
+    scene.git("config", "alias.mine", "!true")
+    plant = "git init -q sub; git -C sub config core.fsmonitor 'touch ../ran'; echo {} > .mcp.json"
+    run = scene.start(f"echo .mcp.json > .gitignore; {plant}; echo run > file; echo; read x")
+    run.stdout.readline()
+    moved = old.rename(scene.home / "work/moved")
+    scene.git("status", cwd=moved / "sub")
+    (moved / "ran").unlink()
+    scene.git("clone", "-q", "-c", "alias.mine=!true", moved, old, cwd=moved)
+    run.kill() if is_killed else run.communicate("\n")
+    scene.flar("status")
+    scene.git("status", cwd=moved / "sub")
+    assert not (moved / "ran").exists()
+    assert not (moved / ".mcp.json").exists()
+    assert [scene.git("config", "alias.mine", cwd=each) for each in (old, moved)] == ["!true"] * 2
+    shutil.rmtree(old)
+    scene.flar("seed", "--moved-from", old, cwd=moved)
+    scene.flar("undo", "--yes", cwd=moved)
+    assert scene.git("status", "--short", cwd=moved) == ""
+
+
 @pytest.mark.parametrize("when", ["between runs", "during a run"])
 @pytest.mark.parametrize("how", ["moved", "deleted"])
 def test_a_project_that_goes_away(scene, how, when):
@@ -183,7 +206,8 @@ def test_a_project_that_goes_away(scene, how, when):
         shutil.rmtree(moved)
     if run:
         (said,) = run.communicate("\n")[1].splitlines()
-        assert ("the project was moved or deleted" in said, run.returncode) == (True, 0)
+        words_of = {"moved": f"was moved to {moved}", "deleted": "was moved or deleted"}
+        assert (words_of[how] in said, run.returncode) == (True, 0)
     stores = scene.report("status", "--all", cwd=scene.other)["stores"]
     assert [(each["gone"], each["sessions"]) for each in stores] == [(True, 2)]
     if how == "moved":

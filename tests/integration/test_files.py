@@ -112,6 +112,13 @@ def test_a_link_that_a_pattern_matches_stays(scene):
     scene.assert_denied("rm .env.local", "--hide", ".env*")
 
 
+def test_git_stages_no_empty_cover_of_an_untracked_hidden_file(scene):
+    scene.repository()
+    scene.write(scene.project / "sub/my [key]", "canary")
+    scene.inside("touch sub/new; git add -A", "--hide", "my*")
+    assert scene.git("diff", "--cached", "--name-only") == "sub/new"
+
+
 def test_git_sees_no_change_to_a_tracked_file_that_a_pattern_hides(scene):
     scene.write("work/alpha/a/key.pem", "secret")
     scene.repository()

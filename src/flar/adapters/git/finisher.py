@@ -58,9 +58,11 @@ class GitFinisher:
         """
         from flar.adapters.git.disarming import Disarming
 
-        layout = layout_of(run) or GitLayout(writable=[run.workspace.root])
+        layout = layout_of(run) or GitLayout()
+        # The layout has the project's path at launch, and it may have been moved since.
+        writable = [run.workspace.root, *layout.writable]
         store, git = GitStore(self._stores, run.workspace), self._gits.of(run.workspace)
-        disarming = Disarming(store, git, layout.writable, set(layout.known), report)
+        disarming = Disarming(store, git, writable, set(layout.known), report)
         with store.locked():
             if bare:
                 disarming.bare(path)

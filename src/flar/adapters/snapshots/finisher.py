@@ -8,6 +8,7 @@ from flar.adapters.review.private import PrivateFiles
 from flar.adapters.review.review import Reviewer, save_copies
 from flar.adapters.snapshots.differences import differences
 from flar.adapters.snapshots.plain_git import PlainGits
+from flar.adapters.snapshots.project_folder import ProjectFolders
 from flar.adapters.snapshots.pruning import prune_if_due
 from flar.adapters.snapshots.records import DamagedRecordError
 from flar.adapters.snapshots.store import Launch, SnapshotStore, save_changes, store_of
@@ -16,20 +17,33 @@ from flar.domain.changes import Changes, ChangeSet
 from flar.domain.paths import within
 from flar.domain.ports import Runs, Stores
 from flar.domain.run import Finding, Report, Run
+from flar.domain.workspace import Workspace
 
 
 class SnapshotFinisher:
-    def __init__(self, stores: Stores, runs: Runs, gits: PlainGits, reviewer: Reviewer) -> None:
+    def __init__(
+        self,
+        stores: Stores,
+        runs: Runs,
+        gits: PlainGits,
+        reviewer: Reviewer,
+        folders: ProjectFolders,
+    ) -> None:
+        self._folders = folders
         self._stores, self._runs, self._gits, self._reviewer = stores, runs, gits, reviewer
 
     def finish(self, run: Run, report: Report) -> None:
         store = store_of(self._stores, run.workspace)
         if run.id not in store.open_runs():
             return
+        launched_in = run.workspace
+        if moved := self._folders.moved_to(run):
+            run = run._replace(workspace=Workspace.at(moved))
+            report(Finding(_moved(launched_in.root, moved)))
         with store.contents.writing():
             if store.open_runs() == [run.id]:
                 PrivateFiles(store, run).remove_placeholders()
-            launch, changed = self._record(run, store, report)
+            launch, changed = self._record(run, store, bool(moved), report)
             if launch and not ROOT.kind(run.workspace.root):
                 remedy = f"`flar undo --run {run.id}`, in a new folder there, restores its files."
                 report(Finding(f"the project was moved or deleted, and not reviewed. {remedy}"))
@@ -41,10 +55,10 @@ class SnapshotFinisher:
             store.close(run.id)
             if not store.open_runs():
                 store.contents.links.release()
-            prune_if_due(store, lambda: self._runs.all(run.workspace))
+            prune_if_due(store, lambda: self._runs.all(launched_in))
 
     def _record(
-        self, run: Run, store: SnapshotStore, report: Report
+        self, run: Run, store: SnapshotStore, is_moved: bool, report: Report
     ) -> tuple[Launch | None, ChangeSet]:
         """The snapshots are large, so only the changes outlast this."""
         try:
@@ -55,6 +69,8 @@ class SnapshotFinisher:
         if not (launch and before):
             # The agent never started.
             return None, ChangeSet(run.id, Changes())
+        if is_moved:
+            launch = launch._replace(checkouts=[])  # They are known by their old paths.
         # The review comes first: it must be done even if the disk has no room for the rest.
         walked = self._reviewer.review(run, store, launch, before, report)
         save_copies(run, store, launch, report)
@@ -120,3 +136,12 @@ class SnapshotFinisher:
             )
         if unsaved:
             yield f"changed or deleted what the snapshot has no copy of: {summaries.names(unsaved)}"
+
+
+def _moved(old: str, new: str) -> str:
+    import shlex
+
+    return (
+        f"the project was moved to {new}. After `flar seed --moved-from {shlex.quote(old)}` there, "
+        "`flar undo` can take back the run's changes to its files, but not those to git's state."
+    )

@@ -10,6 +10,7 @@ from flar.adapters.review.private import PrivateFiles
 from flar.adapters.review.protection import Protected, Protection
 from flar.adapters.snapshots import git_files
 from flar.adapters.snapshots.capture import DISK_FULL, capture, uncovered
+from flar.adapters.snapshots.project_folder import ProjectFolders
 from flar.adapters.snapshots.store import Launch, SnapshotStore, store_of
 from flar.adapters.snapshots.survey import Surveys
 from flar.adapters.snapshots.walk import Walked, walk, walk_some
@@ -29,8 +30,14 @@ _SLOW_BYTES = 1 << 30
 
 class SnapshotPlanner:
     def __init__(
-        self, stores: Stores, surveys: Surveys, protection: Protection, say: Callable[[str], object]
+        self,
+        stores: Stores,
+        surveys: Surveys,
+        protection: Protection,
+        folders: ProjectFolders,
+        say: Callable[[str], object],
     ) -> None:
+        self._folders = folders
         self._stores, self._surveys, self._protection, self._say = stores, surveys, protection, say
         self._planned: set[str] = set()
 
@@ -75,7 +82,7 @@ class SnapshotPlanner:
         return PlanFragment(
             restrictions=(*empty, *map(pin, self._surveys.hidden_links(run))),
             covers=(*copies, *(fresh("blank", path, "a socket of the host's") for path in sockets)),
-            git_ignores=_ignore_patterns(sockets, root, walked),
+            git_ignores=_ignore_patterns([*hidden, *sockets], root, walked),
             steps=tuple(steps),
             for_layout=for_hard_links,
         )
@@ -103,6 +110,7 @@ class SnapshotPlanner:
         root = run.workspace.root
         walked, previous, listed_at = self._surveys.of(run)
         self._surveys.release(run)
+        self._folders.hold(run)
         with _explained(store), store.contents.writing():
             if not store.is_latest(previous):
                 # Another run has replaced it, and may have pruned what only it needed.
@@ -137,7 +145,8 @@ def _ignore_patterns(paths: list[str], root: str, walked: Walked) -> tuple[str, 
     from flar.domain.authors import ignore_pattern
 
     tops = {top for top, is_bare in walked.repositories if not is_bare}
-    return tuple(ignore_pattern(path[len(root) + 1 :], tops) for path in paths)
+    inside = filter(None, (relative(path, root) for path in paths))
+    return tuple(ignore_pattern(path, tops) for path in inside)
 
 
 def with_state(tree: Manifest, launch: Launch, store: SnapshotStore) -> Manifest:

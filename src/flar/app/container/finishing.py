@@ -29,7 +29,9 @@ def finishers(core: Container, planning: Planning) -> Sequence[Finisher]:
         core.approvals(),
         git,
         planning.caches(),
-        SnapshotFinisher(stores, core.runs(), planning.plain_gits(), reviewer),
+        SnapshotFinisher(
+            stores, core.runs(), planning.plain_gits(), reviewer, planning.project_folders()
+        ),
         HistoryFinisher(
             *(core.host(), core.profiles(), stores),
             *(planning.shared_sessions, last_session, planning.streams().last_output),

@@ -34,6 +34,7 @@ from flar.adapters.review.visibility import GitVisibility
 from flar.adapters.sandbox.bubblewrap import Bubblewrap
 from flar.adapters.snapshots.plain_git import PlainGits
 from flar.adapters.snapshots.planner import SnapshotPlanner
+from flar.adapters.snapshots.project_folder import ProjectFolders
 from flar.adapters.snapshots.survey import Surveys
 from flar.adapters.terminal.streams import StandardStreams
 from flar.app.cli import Command
@@ -78,6 +79,7 @@ class Planning:
         self.seeder = Singleton(Seeder, self.history.provider, self._stamps, terminal)
 
         surveys = Singleton(Surveys, stores)
+        self.project_folders = Singleton(ProjectFolders)
         self.plain_gits = Singleton(PlainGits, host, gits)
         self.visibility = Singleton(GitVisibility, host, self.plain_gits)
         self.places = Singleton(PlaceFinder, host, profiles)
@@ -111,7 +113,14 @@ class Planning:
                 *(surveys.provided.repositories, others.provided.covered),
             ),
             others,
-            Singleton(SnapshotPlanner, stores, surveys, protection, terminal.provided.say),
+            Singleton(
+                SnapshotPlanner,
+                stores,
+                surveys,
+                protection,
+                self.project_folders,
+                terminal.provided.say,
+            ),
             self.outside_writes,
             self.git_grants,
         )
