@@ -27,7 +27,7 @@ _HUNG_UP_SECONDS = 1
 _KEY_SECONDS = 2
 _LAST_OUTPUT = 8192
 # Between two looks at the keys and signals, and before flar stops or ends.
-_BATCHES_PER_TURN, _LAST_BATCHES = 8, 128
+_TURN_SECONDS, _LAST_BATCHES = 0.005, 128
 # Some terminals answer it with plain text.
 _ENQUIRY = b"\x05"
 _LINE_MODE = termios.ICANON | termios.ECHO
@@ -93,7 +93,7 @@ class TerminalRelay:
             self._follow_job()
         self._show(output)
         if len(output) >= BATCH and self._real.is_raw and {0, 1} <= self._streams:
-            self._drain(_BATCHES_PER_TURN - 1)
+            self._drain(until=time.monotonic() + _TURN_SECONDS)
         if not (self._is_in_foreground or output) and pty.has_blocked_reader():
             self._drain()
             stop_flar(signal.SIGTTIN, whole_job=False)
@@ -218,10 +218,10 @@ class TerminalRelay:
             self._user.keys.distrust()
             self._busy_at = time.monotonic()
 
-    def _drain(self, batches: int = _LAST_BATCHES) -> None:
+    def _drain(self, until: float = float("inf")) -> None:
         """A process that writes without end cannot keep flar here."""
-        for _ in range(batches):
-            if not (self._pty and (output := self._pty.read())):
+        for _ in range(_LAST_BATCHES):
+            if not (self._pty and time.monotonic() < until and (output := self._pty.read())):
                 return
             self._show(output)
 
