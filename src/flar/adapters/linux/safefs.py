@@ -375,7 +375,7 @@ class Tree:
         if self.kind(path) != "dir":
             self.unlink(path)
             return
-        with self.sub(path) as top:
+        with self.sub(path).for_bulk_work() as top:
             # Subfolders are moved up before they are emptied, so the depth never exceeds one.
             folders = [""]
             for folder in folders:
