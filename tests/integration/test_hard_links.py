@@ -135,6 +135,18 @@ def test_a_live_run_does_not_take_the_copies_for_its_changes(scene):
     assert scene.outside("ls; cat node_modules/a").stdout == "node_modules\nstored"
 
 
+@pytest.mark.parametrize(("flag", "seen"), [("--hide", ""), ("--ro", "stored")])
+def test_a_file_that_a_live_run_has_covered_is_not_replaced(scene, flag, seen):
+    stored = link(scene, ".env")
+    run = scene.start("read x; cat .env", flag, ".env")
+    done = scene.inside("cat .env; ! test -w .env")
+    assert (done.stdout, stored.stat().st_nlink) == ("stored", 2)
+    assert "read-only inside: .env" in done.stderr
+    assert run.communicate("\n")[0] == seen
+    scene.inside("echo x > .env")
+    assert stored.read_text() == "stored"
+
+
 def test_the_snapshots_own_link_is_no_reason_for_a_copy(scene):
     scene.outside("truncate -s 2G huge")
     run = scene.start("read x")

@@ -6,7 +6,7 @@ names is.
 
 import stat
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from flar.domain import summaries
@@ -78,6 +78,14 @@ def _is_writable(mount: Mount | None) -> bool:
     return mount is not None and mount.kind == "rw" and mount.shows_host
 
 
+def replaceable(files: Iterable[SharedFile], mount_points: Set[str]) -> list[SharedFile]:
+    """`mount_points` are those of live runs. Such a run could read and write a copy beside a file
+    that it has hidden or read-only, and the rename would drop its mount. A mount on a folder above
+    covers the copy too.
+    """
+    return [file for file in files if mount_points.isdisjoint(file.paths)]
+
+
 def fitting(files: Collection[SharedFile], free: int) -> set[str]:
     """The entries at the top of the project whose files may be copied, smallest first.
 
@@ -128,8 +136,8 @@ def copying(files: Collection[SharedFile]) -> str:
 def read_only(paths: Iterable[str]) -> str:
     return (
         f"read-only inside: {summaries.names(paths)}. A write would reach a hard link's other "
-        "name, and flar could make no copy (too large, open for writing, or another user's). "
-        "--rw PATH allows such writes."
+        "name, and flar could make no copy (too large, open for writing, another user's, or "
+        "protected in a live run). --rw PATH allows such writes."
     )
 
 

@@ -63,6 +63,7 @@ class SnapshotPlanner:
             checkouts=git_files.checkouts(self._surveys.repositories(run)),
             mounted=protected.mounted,
             inherited=protected.inherited,
+            mount_points=[],
         )
         steps = [
             Step(
@@ -76,6 +77,11 @@ class SnapshotPlanner:
             steps.insert(0, Step(description, partial(self._copy_settings, run, store, launch)))
         for_hard_links = self._for_hard_links(run, store) if walked.linked else None
         self._planned.add(run.id)
+
+        def for_layout(layout: Layout) -> PlanFragment:
+            launch.mount_points.extend(filter(None, (relative(m.dest, root) for m in layout)))
+            return for_hard_links(layout) if for_hard_links else PlanFragment()
+
         why = "obeyed unasked, and git would not show a change"
         copies = (Mount("rw", f"{root}/{p}", m.source, why) for p, m in protected.mounted.items())
         empty = (fresh("empty" if ROOT.kind(p) == "dir" else "blank", p, "--hide") for p in hidden)
@@ -84,7 +90,7 @@ class SnapshotPlanner:
             covers=(*copies, *(fresh("blank", path, "a socket of the host's") for path in sockets)),
             git_ignores=_ignore_patterns([*hidden, *sockets], root, walked),
             steps=tuple(steps),
-            for_layout=for_hard_links,
+            for_layout=for_layout,
         )
 
     def _sockets(self, run: Run, listing: Manifest, hidden: list[str]) -> list[str]:

@@ -61,6 +61,7 @@ class SharedFiles:
         own, installed, stamps = [], set(), {}
         with self._store.contents.writing():
             separator.remove_drafts(listing)
+            files = hard_links.replaceable(files, self._store.mount_points())
             fitting, others = separator.fitting(files), self._store.open_runs()
             self._announce([file for file in files if hard_links.top_of(file) in fitting])
             try:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from flar.adapters.git.checkouts import Checkout
@@ -44,6 +45,8 @@ class Launch(NamedTuple):
     mounted: dict[str, Mounted] = {}
     inherited: dict[str, Entry | None] = {}
     """The user's version, where the snapshot has a placeholder or another live run's file."""
+    mount_points: list[str] = []
+    """In the project, from its top."""
 
 
 class SnapshotStore:
@@ -85,6 +88,7 @@ class SnapshotStore:
             [tuple(each) for each in launch.checkouts],
             {path: tuple(each) for path, each in launch.mounted.items()},
             {path: each and tuple(each) for path, each in launch.inherited.items()},
+            launch.mount_points,
         )
         records.save(self._open(run_id, "launch"), head)
         for other in others:
@@ -99,15 +103,26 @@ class SnapshotStore:
     def launch(self, run_id: str) -> Launch | None:
         if (record := records.load(self._open(run_id, "launch"))) is None:
             return None
-        *plain, checkouts, mounted, inherited = record[0]
+        *plain, checkouts, mounted, inherited = record[0][:8]
         return Launch._make(
             (
                 *plain,
                 [Checkout(*each) for each in checkouts],
                 {path: Mounted(*each) for path, each in mounted.items()},
                 {path: each and Entry(*each) for path, each in inherited.items()},
+                *(record[0][8:] or [[]]),  # Earlier records have no mount points.
             )
         )
+
+    def mount_points(self) -> set[str]:
+        """Those of all open runs. Within `contents.writing()`, no run adds any."""
+        found: set[str] = set()
+        for run_id in self.open_runs():
+            # A power cut did that, so the run is not live.
+            with suppress(records.DamagedRecordError):
+                if launch := self.launch(run_id):
+                    found.update(launch.mount_points)
+        return found
 
     def overlapping(self, run_id: str) -> dict[str, str]:
         """The runs that were open at the same time, each with its `Launch.writer`."""
