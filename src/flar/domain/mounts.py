@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 from flar.domain.paths import parents
 
 Kind = Literal["ro", "rw", "link", "tmpfs", "empty", "blank", "proc", "dev", "device", "pin"]
+SOCKET = "a socket of the host's"
+"""The reason of a cover whose mount point may go away, and must not be made then."""
 _MAX_EARLY = 16
 _MAX_LINKS = 40
 
@@ -118,7 +120,8 @@ def mounted_late(mounts: Sequence[Mount], cwd: str) -> list[Mount]:
     """What flar mounts itself once bubblewrap has finished, parents first.
 
     bubblewrap cannot pin. It also takes at most 9,000 arguments, and each mount costs it a pass
-    over all others, so a large number of mounts in writable trees is not left to it.
+    over all others, so a large number of mounts in writable trees is not left to it. Nor is a
+    socket's cover, since bubblewrap would make a file in place of a socket that has gone.
     """
     pins = [mount for mount in mounts if mount.kind == "pin"]
     layout, nested, early = Layout(mounts), dict[str, Mount](), {cwd, *parents(cwd)}
@@ -129,5 +132,6 @@ def mounted_late(mounts: Sequence[Mount], cwd: str) -> list[Mount]:
             # bubblewrap makes the mount points in a tmpfs.
             if mount.kind == "link" or above.kind in ("tmpfs", "empty"):
                 early.update((mount.dest, *parents(mount.dest)))
-    late = [mount for dest, mount in nested.items() if dest not in early]
-    return [*pins, *late] if len(late) > _MAX_EARLY or (pins and late) else pins
+    late = [mount for dest, mount in nested.items() if dest not in early and mount.why != SOCKET]
+    sockets = [mount for mount in layout if mount.why == SOCKET]
+    return [*pins, *late, *sockets] if pins or len(late) > _MAX_EARLY else sockets

@@ -14,7 +14,7 @@ from flar.adapters.linux import libc, mounting
 from flar.adapters.linux.safefs import Tree
 from flar.adapters.sandbox.namespaces import MS_BIND, MS_REMOUNT, NS_GET_USERNS
 from flar.domain.errors import SandboxError
-from flar.domain.mounts import Layout, Mount
+from flar.domain.mounts import SOCKET, Layout, Mount
 from flar.domain.paths import within
 
 _CLONE_NEWNS = 0x20000
@@ -96,7 +96,11 @@ class _Mounter:
                 continue
             source = sources.get(mount) or _clone(self._root, f"{_WORK}/{mount.kind}")
             flags = _NO_SUID_OR_DEVICES | (0 if mount.kind == "rw" else mounting.READ_ONLY)
-            self._attach(source, mount.dest, flags)
+            try:
+                self._attach(source, mount.dest, flags)
+            except FileNotFoundError:
+                if mount.why != SOCKET:
+                    raise
 
     def _attach(self, source: int, dest: str, flags: int) -> None:
         handle = self._root.handle(dest)

@@ -9,7 +9,7 @@ import stat
 
 from flar.adapters.linux.safefs import ROOT, Tree, resolve_links
 from flar.domain.errors import SandboxError
-from flar.domain.mounts import Layout, Mount, mounted_late
+from flar.domain.mounts import SOCKET, Layout, Mount, mounted_late
 from flar.domain.paths import parents
 from flar.domain.plan import Plan
 
@@ -55,12 +55,16 @@ class MountPoints:
 
             mount_late(pid, self._layout, self._late)
         for mount, source in self._expected:
+            if mount.why == SOCKET and not sandbox_root.stat(mount.dest):
+                continue
             if not _is_in_place(sandbox_root, mount, source):
                 raise SandboxError(
                     f"{mount.dest} changed while the sandbox was being set up. Run flar again."
                 )
 
     def _make(self, mount: Mount, above: Mount) -> None:
+        if mount.why == SOCKET:
+            return
         path = mount.dest.removeprefix(above.dest)
         with ROOT.sub(above.source) as tree:
             if mount.kind == "link":
@@ -69,7 +73,7 @@ class MountPoints:
                     tree.link(path, mount.source)
                 self.links_made.add(mount.dest)
             elif mount.kind == "blank" or (mount.source and not os.path.isdir(mount.source)):
-                # A socket in the user's own tree is covered, and must go on working outside.
+                # A socket that --hide names must go on working outside.
                 found = tree.stat(path) if above.shows_host and mount.kind == "blank" else None
                 if tree.kind(path) != "file" and not (found and stat.S_ISSOCK(found.st_mode)):
                     tree.clear(path, "file")

@@ -17,7 +17,7 @@ from flar.adapters.snapshots.walk import Walked, walk, walk_some
 from flar.domain import summaries
 from flar.domain.errors import SandboxError
 from flar.domain.manifest import Manifest
-from flar.domain.mounts import Layout, Mount, fresh, pin
+from flar.domain.mounts import SOCKET, Layout, Mount, fresh, pin
 from flar.domain.paths import within_any
 from flar.domain.plan import PlanFragment, Step
 from flar.domain.ports import Stores
@@ -87,7 +87,7 @@ class SnapshotPlanner:
         empty = (fresh("empty" if ROOT.kind(p) == "dir" else "blank", p, "--hide") for p in hidden)
         return PlanFragment(
             restrictions=(*empty, *map(pin, self._surveys.hidden_links(run))),
-            covers=(*copies, *(fresh("blank", path, "a socket of the host's") for path in sockets)),
+            covers=(*copies, *(fresh("blank", path, SOCKET) for path in sockets)),
             git_ignores=_ignore_patterns([*hidden, *sockets], root, walked),
             steps=tuple(steps),
             for_layout=for_layout,
