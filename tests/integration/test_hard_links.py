@@ -108,7 +108,7 @@ def test_a_file_that_is_open_for_writing_is_read_only(scene):
 def test_what_does_not_fit_on_the_disk_is_read_only(scene):
     disk = scene.folder("disk")
     script = f"""set -e; mount -t tmpfs -o size=4m x {disk}; cd {disk}; mkdir -p store/big p
-        head -c 2M /dev/urandom | split -b 10K - store/big/; echo small > store/small
+        head -c 6000 /dev/urandom | split -b 10 - store/big/; echo small > store/small
         cp -al store/* p; md5sum store/small store/big/* > sums; cd p
         {FLAR} exec sh -c 'echo x > small; echo x > big/aa; cat small'
         cd ..; md5sum --quiet -c sums; ls -A p p/big | grep -c flar || true"""

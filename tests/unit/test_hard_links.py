@@ -3,7 +3,7 @@ import stat
 import pytest
 
 from flar.domain import hard_links
-from flar.domain.hard_links import Access, SharedFile
+from flar.domain.hard_links import Access, Room, SharedFile
 from flar.domain.manifest import LINK, STAMP, Folder, Manifest
 from flar.domain.mounts import Layout, Mount, fresh, same
 
@@ -41,11 +41,22 @@ def test_a_file_is_shared_unless_all_of_its_names_are_writable(links, mounts, fa
     assert shared(links, *mounts, **facts) == expected
 
 
-@pytest.mark.parametrize(("free", "tops"), [(1, ""), (11, "b"), (14, "ab"), (1 << 50, "ab")])
-def test_a_top_folder_is_copied_whole_or_not_at_all(free, tops):
+@pytest.mark.parametrize(
+    ("room", "tops"),
+    [
+        (Room(1, 1), ""),
+        (Room(11, 1), "b"),
+        (Room(14, 1), "ab"),
+        (Room(1 << 50, 1), "ab"),
+        (Room(5, 4096), "b"),
+        (Room(6, 4096), "ab"),
+        (Room(6, 4096, inodes=5), "b"),
+    ],
+)
+def test_a_top_folder_is_copied_whole_or_not_at_all(room, tops):
     sizes = {"a/1": 3, "a/2": 3, "b": 1, "c": hard_links.MAX_COPIED}
     files = [SharedFile(1, 1, size, [path]) for path, size in sizes.items()]
-    assert hard_links.fitting(files, free) == set(tops)
+    assert hard_links.fitting(files, room) == set(tops)
 
 
 def test_many_files_are_covered_by_their_folders():

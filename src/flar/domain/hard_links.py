@@ -26,6 +26,15 @@ class SharedFile(NamedTuple):
     """Its writable names, from the top of the project."""
 
 
+class Room(NamedTuple):
+    """What is free on a filesystem."""
+
+    blocks: int
+    block_size: int
+    inodes: int | None = None
+    """None where there is no limit."""
+
+
 class Access(NamedTuple):
     """What a sandbox can write."""
 
@@ -86,18 +95,19 @@ def replaceable(files: Iterable[SharedFile], mount_points: Set[str]) -> list[Sha
     return [file for file in files if mount_points.isdisjoint(file.paths)]
 
 
-def fitting(files: Collection[SharedFile], free: int) -> set[str]:
+def fitting(files: Collection[SharedFile], room: Room) -> set[str]:
     """The entries at the top of the project whose files may be copied, smallest first.
 
     Each fits whole or not at all. Otherwise every launch would take half of what is still free.
     """
-    sizes = Counter[str]()
+    sizes, counts = Counter[str](), Counter(map(top_of, files))
     for file in files:
-        sizes[top_of(file)] += file.size
-    room, tops = min(free // 2, MAX_COPIED), set()
+        sizes[top_of(file)] += -(-file.size // room.block_size)
+    blocks, tops = min(room.blocks // 2, MAX_COPIED // room.block_size), set()
+    inodes = len(files) if room.inodes is None else room.inodes // 2
     for top, size in reversed(sizes.most_common()):
-        room -= size
-        if room >= 0:
+        if size <= blocks and counts[top] <= inodes:
+            blocks, inodes = blocks - size, inodes - counts[top]
             tops.add(top)
     return tops
 

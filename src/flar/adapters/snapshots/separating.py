@@ -19,7 +19,7 @@ from flar.adapters.linux.safefs import by_descriptor
 from flar.adapters.snapshots.contents import DISK_FULL
 from flar.adapters.snapshots.walk import entered, entry_of, open_file
 from flar.domain import hard_links
-from flar.domain.hard_links import SharedFile
+from flar.domain.hard_links import Room, SharedFile
 from flar.domain.manifest import Manifest
 
 _DRAFT = ".flar-copy-"
@@ -56,13 +56,15 @@ class Separator:
         self._discard()
 
     def fitting(self, files: Sequence[SharedFile]) -> set[str]:
-        """`hard_links.fitting`, by the free space of the fullest filesystem that has one."""
-        free = []
+        """`hard_links.fitting`, on every filesystem that has one of the files."""
+        fits = []
         for file in {file.device: file for file in files}.values():
             with suppress(OSError), self._entered(file.paths[0], 0o100) as folder:
                 found = os.fstatvfs(folder)
-                free.append(found.f_bavail * found.f_frsize)
-        return hard_links.fitting(files, min(free, default=0))
+                inodes = found.f_favail if found.f_files else None
+                room = Room(found.f_bavail, found.f_frsize or 1, inodes)
+                fits.append(hard_links.fitting(files, room))
+        return set.intersection(*fits) if fits else set()
 
     def separate(self, files: Sequence[SharedFile], fitting: set[str]) -> Iterator[Separated]:
         """A file that is not below one of `fitting` gets a copy only if that takes no room."""
