@@ -16,6 +16,14 @@ Separator._put_in_place = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 from flar.app.main import main
 main()
 """
+# Only root could give a file away.
+AS_ANOTHER_USERS = """
+from flar.adapters.snapshots import shared_files
+access = shared_files.Access
+shared_files.Access = lambda *given: access(*given)._replace(uid=-1)
+from flar.app.main import main
+main()
+"""
 
 
 def link(scene, *paths, content="stored"):
@@ -103,6 +111,16 @@ def test_a_file_that_is_open_for_writing_is_read_only(scene):
         assert "read-only inside: log" in scene.inside("cat log").stderr
         scene.assert_denied("echo x >> log")
     assert stored.read_text() == "storedx\n"
+
+
+def test_another_users_file_is_read_only_and_no_copy_is_tried(scene):
+    stored = link(scene, "shared")
+    stored.chmod(0o666)
+    line = (sys.executable, "-P", "-c", AS_ANOTHER_USERS, "exec")
+    assert "with copies" not in scene.run(*line, "--dry-run", "true").stdout
+    done = scene.run(*line, "sh", "-c", "cat shared; ! test -w shared")
+    assert (done.stdout, "read-only inside: shared" in done.stderr) == ("stored", True)
+    assert stored.stat().st_nlink == 2
 
 
 def test_what_does_not_fit_on_the_disk_is_read_only(scene):

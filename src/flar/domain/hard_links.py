@@ -24,6 +24,8 @@ class SharedFile(NamedTuple):
     size: int
     paths: list[str]
     """Its writable names, from the top of the project."""
+    is_own: bool = True
+    """A copy of another user's file could not keep its owner."""
 
 
 class Room(NamedTuple):
@@ -54,9 +56,10 @@ def shared_files(
     counts = Counter(own)
     counts.update(key for key, *_ in names)
     files: dict[tuple[int, int], SharedFile] = {}
-    for key, links, size, folder, name in names:
+    for key, links, size, owner, folder, name in names:
         if counts[key] < links:
-            files.setdefault(key, SharedFile(*key, size, [])).paths.append(join(folder, name))
+            file = files.setdefault(key, SharedFile(*key, size, [], owner == access.uid))
+            file.paths.append(join(folder, name))
     return [
         file
         for file in files.values()
@@ -66,7 +69,7 @@ def shared_files(
 
 def _writable_names(
     listing: Manifest, linked: Mapping[str, bytes], access: Access
-) -> Iterator[tuple[tuple[int, int], int, int, str, str]]:
+) -> Iterator[tuple[tuple[int, int], int, int, int, str, str]]:
     mounts = {mount.dest: mount for mount in access.layout}
     seen: dict[tuple[int, int], str] = {}
     for path, rows in linked.items():
@@ -80,7 +83,7 @@ def _writable_names(
             if stat.S_ISREG(mode) and may_write and (access.can_unmount or _is_writable(mount)):
                 # A bind mount can show one folder twice, and its names must count once.
                 if seen.setdefault((device, entry.inode if entry else 0), path) == path:
-                    yield (device, inode), links, size, path, names[number]
+                    yield (device, inode), links, size, owner, path, names[number]
 
 
 def _is_writable(mount: Mount | None) -> bool:

@@ -31,14 +31,19 @@ class SharedFiles:
         self._run, self._store, self._surveys, self._say = run, store, surveys, say
 
     def plan_copies(self, layout: Layout) -> PlanFragment:
-        if not (files := self._find(layout)):
-            return PlanFragment()
+        found = self._find(layout)
+        if not (files := [file for file in found if file.is_own]):
+            # Without a step there may be no second plan.
+            return self._covering(found)
         tops = summaries.names({hard_links.top_of(file) for file in files}, 3)
         description = f"replace {summaries.count(len(files), 'hard link')} with copies: {tops}"
         return PlanFragment(steps=(Step(description, partial(self._copy, files), "plan"),))
 
     def plan_mounts(self, layout: Layout) -> PlanFragment:
-        if not (paths := hard_links.covers(self._find(layout))):
+        return self._covering(self._find(layout))
+
+    def _covering(self, files: list[SharedFile]) -> PlanFragment:
+        if not (paths := hard_links.covers(files)):
             return PlanFragment()
         root = self._run.workspace.root
         say = partial(self._say_once, hard_links.read_only(paths))
