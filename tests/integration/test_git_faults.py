@@ -247,6 +247,16 @@ def test_the_work_for_a_repository_that_cannot_be_found_is_kept(scene):
     assert scene.git("-C", "back", "log", "--format=%s") == "pending\nown"
 
 
+def test_a_stale_lock_on_the_stash_holds_up_only_a_run_that_stashes(scene):
+    scene.repository()
+    scene.outside("echo x > file; git stash -qm own; touch .git/refs/stash.lock")
+    assert scene.inside("true").stderr == ""
+    assert "refs/stash.lock is in use" in scene.inside("echo y > file; git stash -qm new").stderr
+    scene.outside("rm .git/refs/stash.lock")
+    assert scene.inside("git stash list --format=%s").stdout == "On main: new\nOn main: own\n"
+    assert scene.git("stash", "list", "--format=%s") == "On main: new\nOn main: own"
+
+
 def test_a_lock_on_the_host_is_respected_and_forget_refuses(scene):
     scene.repository()
     lock = scene.write(scene.project / ".git/refs/heads/main.lock", "")

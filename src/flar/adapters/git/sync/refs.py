@@ -56,7 +56,7 @@ class RefSync:
             refs = self._take_batch(pending)
             if STASH in refs and (was_stashing or self._is_stashing()):
                 refs.remove(STASH)
-                is_locked = self._context.host.is_locked(STASH)
+                is_locked = self._context.host.is_locked(STASH) and self._has_stashed()
                 self._context.changes.postpone(STASH, locked=f"{STASH}.lock" if is_locked else "")
             offers = {ref: offer for ref in refs if (offer := self._compare(ref))}
             if is_repacked:
@@ -132,6 +132,13 @@ class RefSync:
 
     def _is_stashing(self) -> bool:
         return self._context.host.is_locked(STASH) or self._context.private.is_locked(STASH)
+
+    def _has_stashed(self) -> bool:
+        """Whether the sandbox's stash has changed since both sides last agreed."""
+        journal, (value, log) = self._journal, self._private[STASH]
+        entries = list(map(os.fsdecode, log_lines(log or b""))) if value else []
+        agreed = journal["refs.private"].get(STASH), list(journal["stash"].get("entries", ()))
+        return (value, entries) != agreed
 
     def _base(self, ref: str) -> tuple[str | None, str | None]:
         sent = self._journal["sending"].get(ref)
