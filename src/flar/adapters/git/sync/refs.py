@@ -54,13 +54,15 @@ class RefSync:
         pending = self._read(is_repacked)
         while True:
             refs = self._take_batch(pending)
+            waiting = []
             if STASH in refs and (was_stashing or self._is_stashing()):
+                waiting.append(STASH)
                 refs.remove(STASH)
                 is_locked = self._context.host.is_locked(STASH) and self._has_stashed()
                 self._context.changes.postpone(STASH, locked=f"{STASH}.lock" if is_locked else "")
             offers = {ref: offer for ref in refs if (offer := self._compare(ref))}
             if is_repacked:
-                self._note_packed(refs)
+                self._note_packed([*refs, *waiting])
             if is_repacked and not pending:
                 self._journal.set("packed", "stamp", stamp)
             if offers:
