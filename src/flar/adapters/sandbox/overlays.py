@@ -10,7 +10,7 @@ from collections.abc import Callable
 from flar.adapters.linux import mounting
 from flar.adapters.linux.safefs import Tree
 from flar.adapters.sandbox.namespaces import make_read_only
-from flar.domain.mounts import Layout, Mount
+from flar.domain.mounts import SOCKET, Layout, Mount
 from flar.domain.plan import Plan
 
 
@@ -21,7 +21,8 @@ def mount_overlays(root: Tree, plan: Plan, new_folder: Callable[[], str]) -> Non
     for mount in plan.mounts if below else ():
         above = layout.above(mount.dest)
         if mount.kind not in ("link", "pin") and above and above.dest in below:
-            below[above.dest].append(mount)
+            if mount.why != SOCKET or root.stat(mount.dest):
+                below[above.dest].append(mount)
     for overlay in plan.overlays:
         # An overlay shows the folder without the mounts in it, so these are put back on top.
         clones = {mount: _clone(root, mount, new_folder) for mount in below[overlay.path]}
