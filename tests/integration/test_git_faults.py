@@ -213,6 +213,26 @@ def test_a_repository_that_is_moved_before_the_watcher_starts_gets_its_commits(s
     assert scene.git("for-each-ref", cwd=child) == ""
 
 
+@pytest.mark.parametrize("how", ["add", "update"])
+def test_a_submodule_from_inside_follows_a_project_that_is_moved(scene, how):
+    scene.repository()
+    scene.repository(scene.other)
+    submodule = "git -c protocol.file.allow=always submodule -q"
+    script = f"{submodule} add {scene.other} lib"
+    if how == "update":
+        scene.outside(f"{script}; {COMMIT} lib; git submodule -q deinit lib; rm -rf .git/modules")
+        script = f"{submodule} update --init"
+    script += f"; cd lib; {COMMIT} inside; git config core.fsmonitor planted; echo; read x"
+    run = scene.start(script, "--ro", scene.other)
+    run.stdout.readline()
+    moved = scene.project.rename(scene.project.with_name("gamma"))
+    run.communicate("\n")
+    assert scene.git("log", "--format=%s", cwd=moved / "lib") == "inside\nfirst"
+    assert scene.git("status", "-s", cwd=moved / "lib") == ""
+    assert "planted" not in scene.git("config", "-l", cwd=moved / "lib")
+    assert not scene.project.exists()
+
+
 def killed_with_a_commit_in_a_child(scene):
     scene.repository()
     scene.outside(f"git init -q child; cd child; {COMMIT} own")

@@ -3,7 +3,7 @@
 import errno
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -16,6 +16,7 @@ from flar.adapters.git.store import GitStore, layout_of
 from flar.adapters.linux.safefs import ABSENT, ROOT, Tree, by_descriptor
 from flar.domain.errors import SandboxError
 from flar.domain.gitlayout import Conditions, GitLayout, Repository, is_hook, named
+from flar.domain.paths import within, within_any
 from flar.domain.ports import Stores
 from flar.domain.run import Finding, Report, Run
 
@@ -122,33 +123,59 @@ class _Ending:
     def _end_the_last_run(self) -> None:
         mirrors = mirrors_of(self._ended)
         covered = {folder for layout in self._ended for folder in layout.empty_submodules}
-        filled = [each for each in sorted(covered) if ROOT.entries(self._private(each))]
+        filled = {
+            private: self._now(each)
+            for each in sorted(covered)
+            if ROOT.entries(private := self._private(each))
+        }
         parents = [each for each in mirrors.values() if each and self._may_have_modules(each.name)]
         if filled or parents:
             from flar.adapters.git import submodules
 
-            for folder in filled:
-                submodules.move_in_files(self._private(folder), folder, self._report)
+            self._add_writable(filled.values())
+            for private, folder in filled.items():
+                submodules.move_in_files(private, folder, self._report)
             for parent in parents:
                 if host := self._open(parent.name, parent):
                     with host:
                         place = os.readlink(by_descriptor(host.fd))
+                    # A repository may also have been moved out of a folder that stays.
+                    gone = [path for path in self._conditions.writable if not ROOT.kind(path)]
+                    tops = filter(None, (*gone, parent.top))
+                    self._add_writable(parent.after_move(top, place) for top in tops)
                     mirrors |= submodules.adopt(
                         self._store, self._git, parent, place, mirrors, self._conditions
                     )
         # A submodule's commits come before the gitlink that names them.
         for name in sorted(mirrors, reverse=True):
             self._deliver(name, mirrors[name])
-        for folder in filled:
-            submodules.move_in_repository(self._private(folder), folder, self._disarming)
-        for folder, hooks in (each for layout in self._ended for each in layout.top_hooks):
+        for private, folder in filled.items():
+            submodules.move_in_repository(private, folder, self._disarming)
+        for top, hooks in (each for layout in self._ended for each in layout.top_hooks):
+            folder = self._now(top)
             for name in (n for n, _ in ROOT.entries(folder) if is_hook(n) and n not in hooks):
                 self._disarming.new_script(f"{folder}/{name}")
         for path in sorted({p for each in self._ended for p in each.placeholders}, reverse=True):
-            _remove_if_empty(path)
+            _remove_if_empty(self._now(path))
         left = (layout.only(self._stranded) for layout in self._ended)
         self._store.clear_ended([layout for layout in left if layout.repositories])
         self._store.prune(mirrors)
+
+    def _now(self, path: str) -> str:
+        """Where a path from the launch lies, since it moves with its repository."""
+        known = [each for layout in self._ended for each in layout.repositories]
+        holders = [each for each in known if within(path, each.top or os.path.dirname(each.gitdir))]
+        holder = max(holders, key=lambda each: len(each.top), default=None)
+        if not holder or not (host := self._locator.open(holder.name, holder)):
+            return path
+        with host:
+            return holder.after_move(path, os.readlink(by_descriptor(host.fd)))
+
+    def _add_writable(self, folders: Iterable[str]) -> None:
+        """The new places of what a sandbox could write. Call it before `_disarming` is used."""
+        writable = self._conditions.writable
+        moved = (folder for folder in folders if not within_any(folder, writable))
+        self._conditions = self._conditions._replace(writable=(*writable, *moved))
 
     def _private(self, name: str) -> str:
         return f"{self._store.folder_for(name)}/{PRIVATE}"
