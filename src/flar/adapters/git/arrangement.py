@@ -11,6 +11,7 @@ from flar.adapters.git.store import GitStore, key_of
 from flar.adapters.git.survey import Survey
 from flar.adapters.linux.birth import identity_of
 from flar.adapters.linux.safefs import ROOT, resolve_links
+from flar.domain.access import BY_RO, BY_RW
 from flar.domain.gitlayout import GITS_FOLDERS, HOST_LFS, GitLayout, Repository, is_hook, nearest
 from flar.domain.mounts import Kind, Mount, fresh, pin, same
 from flar.domain.paths import parents, within, within_any
@@ -173,11 +174,11 @@ class Arrangement:
         if path in self._hidden:
             self.mounts.append(fresh("empty" if found == "dir" else "blank", path, "--hide"))
         elif path in self._ro:
-            self.mounts.append(same("ro", path, "--ro"))
+            self.mounts.append(same("ro", path, BY_RO))
         elif is_config or name.partition("/")[0] in ("modules", "worktrees", "objects", "refs"):
             return
         else:
-            self.mounts.append(same("rw", path, "--rw"))
+            self.mounts.append(same("rw", path, BY_RW))
         self._withheld.append(path)
 
     def _place(self, place: Place) -> None:

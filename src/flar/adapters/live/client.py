@@ -9,6 +9,7 @@ from flar.adapters.live.entry import entry_to
 from flar.adapters.sandbox.remounting import protecting
 from flar.adapters.state import writable
 from flar.adapters.state.record import record_widening
+from flar.domain.access import BY_RW
 from flar.domain.mounts import Mount, same
 from flar.domain.paths import within
 from flar.domain.policy import Settings
@@ -25,7 +26,7 @@ class LiveRunClient:
         """The launch's, and the writable ones since. The policy also has those that failed."""
         entry, real = entry_to(run), (resolve_links(path)[1] for path in run.policy.rw)
         outside = (path for path in real if not within(path, run.workspace.root))
-        added = [same("rw", path, "--rw") for path in outside if _is_writable(entry.root, path)]
+        added = [same("rw", path, BY_RW) for path in outside if _is_writable(entry.root, path)]
         return [*added, *entry.mounts]
 
     def send(self, run: Run, request: Widening) -> list[str] | None:
