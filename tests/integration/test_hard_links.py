@@ -143,6 +143,13 @@ def test_a_kill_leaves_the_file_whole_and_the_next_launch_tidies_up(scene):
     assert stored.read_text() == "stored"
 
 
+def test_what_a_kill_leaves_does_not_show_a_hidden_file(scene):
+    link(scene, "a")
+    scene.run(sys.executable, "-P", "-c", KILLED, "exec", "true", status=-9)
+    assert len(os.listdir(scene.project)) == 2
+    assert scene.inside("ls -A; cat a", "--hide", "a").stdout == "a\n"
+
+
 def test_a_live_run_does_not_take_the_copies_for_its_changes(scene):
     stored = link(scene, "node_modules/a")
     run = scene.start("read x; touch new", "--ro", "node_modules")

@@ -35,6 +35,7 @@ def test_a_served_socket_is_closed_unless_it_is_named(scene, server):
         server.accept()
     scene.assert_denied(CONNECT)
     scene.assert_denied(CONNECT, "--ro", "run", command="gate")
+    scene.assert_denied(CONNECT, "--userns")
     scene.inside(CONNECT, "--rw", "run/socket")
 
 

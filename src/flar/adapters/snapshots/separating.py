@@ -50,9 +50,7 @@ class Separator:
 
     def remove_drafts(self, listing: Manifest) -> None:
         """Those that a kill has left."""
-        for path, folder in listing.folders.items():
-            if _DRAFT in folder.names:
-                self._drafts.update((path, n) for n in folder.listing() if _is_draft(n))
+        self._drafts.update(drafts_in(listing))
         self._discard()
 
     def fitting(self, files: Sequence[SharedFile]) -> set[str]:
@@ -167,6 +165,12 @@ class Separator:
     def _entered(self, path: str, rights: int = 0o300) -> AbstractContextManager[int]:
         """The folder that holds `path`."""
         return entered(f"{self._root}/{path}".rpartition("/")[0], rights)
+
+
+def drafts_in(listing: Manifest) -> list[tuple[str, str]]:
+    """Each with its folder."""
+    folders = ((path, each) for path, each in listing.folders.items() if _DRAFT in each.names)
+    return [(path, name) for path, each in folders for name in each.listing() if _is_draft(name)]
 
 
 def _is_draft(name: str) -> bool:

@@ -10,7 +10,7 @@ from functools import partial
 
 from flar.adapters.review.protection import opened
 from flar.adapters.snapshots.records import DamagedRecordError
-from flar.adapters.snapshots.separating import Separator
+from flar.adapters.snapshots.separating import Separator, drafts_in
 from flar.adapters.snapshots.store import SnapshotStore
 from flar.adapters.snapshots.survey import Surveys
 from flar.adapters.snapshots.walk import Walked
@@ -33,6 +33,10 @@ class SharedFiles:
     def plan_copies(self, layout: Layout) -> PlanFragment:
         found = self._find(layout)
         if not (files := [file for file in found if file.is_own]):
+            if drafts_in(self._surveys.of(self._run).walked.manifest):
+                # One may be the copy of a file that this run hides.
+                step = Step("remove unfinished copies", partial(self._copy, []), "plan")
+                return PlanFragment(steps=(step,))
             # Without a step there may be no second plan.
             return self._covering(found)
         tops = summaries.names({hard_links.top_of(file) for file in files}, 3)
