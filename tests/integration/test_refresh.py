@@ -15,7 +15,7 @@ import pytest
 from support.company import private_authority
 from support.isolation import HOST_A
 from support.scene import bytes_below, processes_with, signal_all, wait_for
-from support.vendor import CODEX, FIRST, Vendor, behind_a_proxy, jwt
+from support.vendor import CODEX, FIRST, ISSUER, MCP, Vendor, behind_a_proxy, jwt
 
 import flar
 
@@ -359,6 +359,29 @@ def test_a_remote_servers_token_is_renewed_once(scene, stack, expires):
         1,
         server.vendor.current,
     )
+
+
+def test_two_runs_take_turns_although_the_agent_has_no_lock(scene, stack, keyring):
+    vendor, both_ask = behind_a_proxy(scene, stack), threading.Barrier(2)
+
+    def give_the_other_time():
+        with suppress(threading.BrokenBarrierError):
+            both_ask.wait(1)
+
+    vendor.before_answer = give_the_other_time
+    scene.write(".copilot/mcp-config.json", {"mcpServers": {"mine": {"url": MCP}}})
+    client = {"serverUrl": MCP, "authorizationServerUrl": ISSUER, "clientId": "c"}
+    scene.write(".copilot/mcp-oauth-config/k.json", client)
+    tokens = {"accessToken": "real-value-old", "refreshToken": FIRST, "expiresAt": 1}
+    keyring("service copilot-mcp-oauth username k", json.dumps(tokens))
+    find = "secret-tool lookup service copilot-mcp-oauth | grep -o 'flar-placeholder-[0-9a-f]*'"
+    call = f"""curl -so /dev/null -w '%{{http_code}}' -H "Authorization: Bearer $p" -d '{{"id":1}}' {MCP}"""
+    script = f"p=$({find} | head -1); echo ready; read x; {call}"
+    runs = [scene.start(script, "-m", "copilot") for _ in range(2)]
+    assert [run.stdout.readline() for run in runs] == ["ready\n"] * 2
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(lambda run: run.communicate("\n")[0], runs)) == ["200"] * 2
+    assert [each["refresh_token"] for each in vendor.requests] == [FIRST]
 
 
 def test_a_remote_servers_failed_renewal_is_reported(scene, stack):

@@ -69,6 +69,15 @@ def filled(locks: Iterable[Lock], plan: RefreshPlan, home: str) -> list[Lock]:
     return [lock._replace(path=fill(lock.path)) for lock in locks]
 
 
+def own_lock(plan: RefreshPlan, real_file: str, state_dir: str) -> Lock:
+    """Keeps flar's runs apart, whatever locks the agent has. Where no lock guards the saving,
+    it stands for all the logins in a file.
+    """
+    names = (plan.item.get("service"), plan.item.get("username")) if plan.item else (real_file,)
+    text = ascii((*names, *(plan.table if plan.rules.save_locks else ())))
+    return Lock(f"{state_dir}/.renewals/{hashlib.sha256(text.encode()).hexdigest()[:32]}")
+
+
 def token(login: Document, rules: RefreshRules, name: str) -> str:
     return next(iter(documents.strings(login, rules.tokens[name])), "")
 

@@ -28,6 +28,7 @@ class HostLogin:
         self._item, self._rules = plan.item, plan.rules
         self._path = resolve_links(plan.file)[1]
         self._save_locks = refresh.filled(plan.rules.save_locks, plan, host.home)
+        self.own_lock = refresh.own_lock(plan, self._path, host.state_dir)
         self._table, self._keyed_by = plan.table, plan.keyed_by
         self._leased: int | None = None
         if self._item:

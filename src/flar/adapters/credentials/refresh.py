@@ -64,7 +64,7 @@ def main() -> None:
 def perform(job: Job) -> Outcome:
     login, rules = HostLogin(job.plan, job.host), job.plan.rules
     try:
-        locks = refresh.filled(rules.locks, job.plan, job.host.home)
+        locks = [login.own_lock, *refresh.filled(rules.locks, job.plan, job.host.home)]
         with holding(locks, _LOCK_SECONDS), login.keeping_readers_waiting():
             outcome = _under_lock(job, login)
         is_race_possible = rules.asks_unlocked and outcome.status in (400, 401)
