@@ -1,6 +1,8 @@
 """File logins, settings and extensions: what is copied in, what is kept, and what is left behind."""
 
+import fcntl
 import json
+import os
 import time
 import uuid
 
@@ -107,6 +109,16 @@ def test_a_real_login_does_not_reach_a_live_run_in_another_mode(scene, first, se
     run.communicate("\n")
     seen = scene.inside(f"cat ~/{path}", "-m", "codex", "--login", second).stdout
     assert ("t0ken" in seen) == (second == "copy")
+
+
+def test_a_run_that_has_ended_does_not_count_as_live(scene):
+    scene.write(LOGINS["codex"], token("t0ken", "codex"))
+    scene.inside("true", "-m", "codex")
+    starting = os.open(scene.store("codex"), os.O_RDONLY)
+    fcntl.flock(starting, fcntl.LOCK_SH)  # As another launch does, before it enters the home.
+    scene.inside("echo made > ~/.codex/AGENTS.md", "-m", "codex", *TOKEN)
+    os.close(starting)
+    assert scene.inside("cat ~/.codex/AGENTS.md", "-m", "codex", *TOKEN).stdout == "made\n"
 
 
 def test_a_key_of_the_hosts_that_was_saved_inside_comes_back_as_a_placeholder(scene):

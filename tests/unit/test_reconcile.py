@@ -1,7 +1,7 @@
 import pytest
 
 from flar.domain import reconcile
-from flar.domain.access import access_of, folder_name, may_share_home, of_writers
+from flar.domain.access import access_of, conflicting_mode, folder_name, of_writers, presence
 from flar.domain.agent import HomeFile, RefreshRules
 from flar.domain.policy import DEFAULTS
 from flar.domain.reconcile import LoginState
@@ -147,16 +147,15 @@ def test_overlapping_runs_count_as_the_least(recorded, is_alone, writers):
 
 
 @pytest.mark.parametrize(
-    ("writers", "exposed", "mode", "is_exposing", "may"),
+    ("live", "own", "conflict"),
     [
-        ([], "", "guarded", False, True),
-        ([], "", "token", False, True),
-        ([], "", "token", True, False),
-        (["login token"], "", "token", True, True),
-        (["login token"], "token", "token", True, True),
-        (["login token"], "token", "guarded", False, False),
-        (["login copy"], "copy", "token", True, False),
+        ([], ("token", True), None),
+        ([("guarded", False)], ("token", False), None),
+        ([("guarded", False)], ("token", True), "guarded"),
+        ([("token", False), ("token", True)], ("token", True), None),
+        ([("token", True)], ("guarded", False), "token"),
+        ([("copy", True)], ("token", True), "copy"),
     ],
 )
-def test_a_home_with_a_real_login_is_shared_in_one_mode(writers, exposed, mode, is_exposing, may):
-    assert may_share_home(frozenset(writers), exposed, mode, is_exposing) == may
+def test_a_home_with_a_real_login_is_shared_in_one_mode(live, own, conflict):
+    assert conflicting_mode([presence(*each) for each in live], presence(*own)) == conflict

@@ -5,6 +5,7 @@ Otherwise a run with none could leave a command behind for a later run that hold
 """
 
 import hashlib
+from collections.abc import Iterable
 
 from flar.domain.paths import within
 from flar.domain.policy import Settings
@@ -13,6 +14,7 @@ BY_RO, BY_RW = "--ro", "--rw"
 """Why a plan has a mount that the user has asked for."""
 Access = frozenset[str]
 _LIMIT = "limit "
+_EXPOSING = "-exposing"
 
 
 def access_of(policy: Settings, root: str) -> Access:
@@ -61,12 +63,17 @@ def folder_name(access: Access) -> str:
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]
 
 
-def may_share_home(writers: Access | None, exposed: str, mode: str, is_exposing: bool) -> bool:
-    """Whether a run with this login mode can start beside the live ones.
-
-    An agent can save its login there at any time. `exposed` is the mode of live runs that would
-    save a real one of the host's, and `is_exposing` says whether this run would.
+def presence(mode: str, is_exposing: bool) -> str:
+    """The name of the lock that a live run holds. `is_exposing` says whether its agent could save
+    a real login of the host's in its home, which it can do at any time.
     """
-    if exposed:
-        return exposed == mode
-    return not is_exposing or f"login {mode}" in (writers or ())
+    return mode + _EXPOSING if is_exposing else mode
+
+
+def conflicting_mode(live: Iterable[str], own: str) -> str | None:
+    """Of the live runs' presences, a login mode with which this run cannot share a home."""
+    for other in live:
+        mode = other.removesuffix(_EXPOSING)
+        if mode != own.removesuffix(_EXPOSING) and (mode != other or own.endswith(_EXPOSING)):
+            return mode
+    return None

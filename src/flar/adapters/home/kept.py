@@ -3,6 +3,7 @@
 Logins and first-run answers apply to every run. All else applies to runs with the same access.
 """
 
+import fcntl
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,14 @@ from typing import TYPE_CHECKING
 from flar.adapters.linux.safefs import ABSENT, ROOT, RefusedFileError, Tree
 from flar.adapters.state.store import FolderStore, FolderStores
 from flar.adapters.state.unlocking import unlock
-from flar.domain.access import Access, folder_name, may_share_home, of_writers, without_limits
+from flar.domain.access import (
+    Access,
+    conflicting_mode,
+    folder_name,
+    of_writers,
+    presence,
+    without_limits,
+)
 from flar.domain.agent import Profile
 from flar.domain.errors import FlarError, SandboxError
 from flar.domain.paths import parents
@@ -23,7 +31,7 @@ if TYPE_CHECKING:
 
 _WRITERS = "access.json"
 _FROM_HOST = "lent"
-_EXPOSED = "real-login"
+_LIVE = "live"
 _BY_ACCESS = "by-access"
 _MOUNT_POINTS = "mount-points"
 
@@ -31,6 +39,7 @@ _MOUNT_POINTS = "mount-points"
 class KeptFiles:
     def __init__(self, store: FolderStore, access: Access) -> None:
         self.store, self._access = store, access
+        self._presence: int | None = None
         self.own_folder = self._start_folder = _folder(access)
         if (wider := without_limits(access)) != access and not ROOT.kind(self._path(access)):
             # The first run with these limits starts with a copy.
@@ -99,22 +108,28 @@ class KeptFiles:
     def record_from_host(self, names: set[str]) -> None:
         self.store.write_names(_FROM_HOST, names)
 
-    def join(self, mode: str, is_exposing: bool, is_alone: bool) -> None:
-        """Raises if a real login could pass between this run and a live one."""
-        exposed = "" if is_alone else (self.store.read(_EXPOSED) or b"").decode(errors="replace")
-        if not (is_alone or may_share_home(self._writers(), exposed, mode, is_exposing)):
-            raise SandboxError(
-                f"{self.store.owner} is live in this project with "
-                f"{f'--login {exposed}' if exposed else 'another --login'}, and the two runs would "
-                "share a home in which one may save a real login. Use the same --login, or end "
-                "that run."
-            )
-        if is_exposing or is_alone:
-            self.store.write(_EXPOSED, mode.encode() if is_exposing else None)
+    def join(self, mode: str, is_exposing: bool) -> bool:
+        """Whether no other run uses the agent's home. Call with the `changing` lock held.
 
-    def forget_mode(self) -> None:
-        """When the last run ends."""
-        self.store.write(_EXPOSED, None)
+        Raises if a real login could pass between this run and a live one.
+        """
+        folder, own = f"{self.store.path}/{_LIVE}", presence(mode, is_exposing)
+        ROOT.make_folder(folder)
+        live = [name for name in os.listdir(folder) if _is_locked(f"{folder}/{name}")]
+        if other := conflicting_mode(live, own):
+            raise SandboxError(
+                f"{self.store.owner} is live in this project with --login {other}, and the two "
+                "runs would share a home in which one may save a real login. Use the same "
+                "--login, or end that run."
+            )
+        self._presence = os.open(f"{folder}/{own}", os.O_RDWR | os.O_CREAT, 0o600)
+        fcntl.flock(self._presence, fcntl.LOCK_SH)
+        return not live
+
+    def leave(self) -> None:
+        """Once the home holds no login of this run's. After a crash, the kernel does this."""
+        if self._presence is not None:
+            fcntl.flock(self._presence, fcntl.LOCK_UN)
 
     def withheld(self, profile: Profile, host_home: str, names: list[str]) -> list[str]:
         """For the first run with this access: what other runs have made that it does not get."""
@@ -236,6 +251,15 @@ class StoredLayers:
                         for name in _made_inside(home, profile, host_home, []):
                             if home.kind(name) != "link" and not _is_empty(home, name, ".system"):
                                 yield f"{top}/{name}", name
+
+
+def _is_locked(path: str) -> bool:
+    with open(path, "r+b") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 def _copy_missing(source: str, dest: str) -> None:

@@ -174,7 +174,7 @@ class HomePlanner:
         home = AgentHome(profile, files, logins.files, masks)
         link = Step(
             f"link {name}'s login and settings into its home",
-            partial(_prepare, home, policy.login or "", mount_points),
+            partial(_prepare, home, policy.login or "guarded", mount_points),
         )
         endpoints = providers.endpoints(profile, files)
         hosts = (*profile.hosts, *(each for each, _ in endpoints), *masks.masking.providers)
@@ -285,8 +285,7 @@ def _notices(home: AgentHome, logins: Logins) -> list[str]:
 def _prepare(home: AgentHome, mode: str, mount_points: list[str]) -> None:
     kept, path = home.files.kept, home.files.context.home
     with kept.store.changing():
-        is_alone = kept.store.has_one_user()
-        kept.join(mode, mode in ("token", "copy") and home.saves_secrets_in_home, is_alone)
+        is_alone = kept.join(mode, mode in ("token", "copy") and home.saves_secrets_in_home)
         unlock(ROOT, kept.store.home)
         for copy in home.copies:
             copy.recover()

@@ -69,10 +69,8 @@ class HomeSync:
                         )
                         report(Finding(text))
             finally:
-                is_alone = store.has_one_user()
-                relink_all(home.copies, store.home, is_alone)
-                if is_alone:
-                    home.files.kept.forget_mode()
+                relink_all(home.copies, store.home, store.has_one_user())
+                home.files.kept.leave()
 
     def _watch(self, inotify: Inotify) -> bool:
         """Watches the nearest existing folder of each file. False if one cannot be watched."""
