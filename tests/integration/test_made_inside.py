@@ -46,6 +46,14 @@ def test_a_run_with_limits_starts_with_a_copy_and_gives_nothing_back(scene):
     assert words(scene, paths, *limited) == ["LIMITED"] * 3
 
 
+def test_one_more_limit_starts_with_a_copy_of_the_nearest_layer(scene):
+    paths, limited = FILES["claude"][:3], ("-m", "claude", "-network", "restricted")
+    scene.inside(create(paths, "WORD_LIMITED"), *limited)
+    scene.inside(create(paths, "WORD_PLAIN"), "-m", "claude")
+    scene.write(scene.project / "x", "")
+    assert words(scene, paths, *limited, "--hide", "x") == ["LIMITED"] * 3
+
+
 def test_no_agent_gets_what_another_agents_run_made(scene):
     everything = [path for paths in FILES.values() for path in paths]
     everything += [".agents/skills/s/SKILL.md", ".claude/skills/s/SKILL.md"]

@@ -52,8 +52,16 @@ def of_writers(recorded: Access | None, own: Access, is_alone: bool) -> Access:
 
 
 def without_limits(access: Access) -> Access:
-    """What was made with this is no danger to a run that has the limits too."""
     return frozenset(each for each in access if not each.startswith(_LIMIT))
+
+
+def to_start_from(access: Access, known: Iterable[Access]) -> Access:
+    """The one with the same grants and the most of these limits; of equals, the first.
+
+    What was made with it is no danger to a run that has further limits.
+    """
+    grants = without_limits(access)
+    return max((each for each in known if grants <= each < access), key=len, default=grants)
 
 
 def folder_name(access: Access) -> str:

@@ -19,6 +19,7 @@ from flar.domain.access import (
     folder_name,
     of_writers,
     presence,
+    to_start_from,
     without_limits,
 )
 from flar.domain.agent import Profile
@@ -41,9 +42,13 @@ class KeptFiles:
         self.store, self._access = store, access
         self._presence: int | None = None
         self.own_folder = self._start_folder = _folder(access)
-        if (wider := without_limits(access)) != access and not ROOT.kind(self._path(access)):
+        self._has_limits = without_limits(access) != access
+        if self._has_limits and not ROOT.kind(self._path(access)):
             # The first run with these limits starts with a copy.
-            self._start_folder = _folder(wider)
+            paths = sorted(ROOT.glob(f"{_BY_ACCESS}/*/{_WRITERS}", store.path))
+            records = (_WRITERS, *(path.removeprefix(f"{store.path}/") for path in paths))
+            known = filter(None, map(self._access_in, records))
+            self._start_folder = _folder(to_start_from(access, known))
 
     def shared(self, name: str) -> str:
         """The store's record of a login, or of the answers in a settings file."""
@@ -164,6 +169,8 @@ class KeptFiles:
         """
         store, writers = self.store, self._writers()
         ROOT.make_folder(f"{store.path}/{self.own_folder}")
+        if self._has_limits:
+            store.write(f"{self.own_folder}/{_WRITERS}", json.dumps(sorted(self._access)).encode())
         if writers is None:
             for name in names:
                 store.write(f"{self.own_folder}/{_record(name)}", store.read(self.shared(name)))
@@ -199,12 +206,15 @@ class KeptFiles:
 
     def _writers(self) -> Access | None:
         """The access of the runs that wrote what is in the agent's home now."""
-        raw = self.store.read(_WRITERS)
+        return self._access_in(_WRITERS)
+
+    def _access_in(self, record: str) -> Access | None:
+        raw = self.store.read(record)
         try:
             return None if raw is None else frozenset(map(str, json.loads(raw)))
         except (ValueError, TypeError):
             raise FlarError(
-                f"{self.store.path}/{_WRITERS} is damaged. Write [] into it, and run flar again."
+                f"{self.store.path}/{record} is damaged. Write [] into it, and run flar again."
             ) from None
 
 
