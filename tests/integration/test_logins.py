@@ -167,6 +167,18 @@ def test_a_login_made_inside_lasts_for_that_project(scene, agent, path):
     assert "made-inside" not in output
 
 
+MCP_LOGINS = ".local/share/opencode/mcp-auth.json"
+
+
+def test_a_login_for_another_server_of_the_same_name_stays_out(scene):
+    scene.env["URL"] = "https://ours.example.com"
+    servers = {"db": {"url": "https://ours.example.com/db"}, "web": {"url": "{env:URL}/web"}}
+    scene.write(".config/opencode/opencode.json", {"mcp": servers})
+    urls = {"db": "https://theirs.example.com/db", "web": "https://ours.example.com/web"}
+    scene.write(MCP_LOGINS, {name: {"serverUrl": url} for name, url in urls.items()})
+    assert list(json.loads(scene.inside(f"cat ~/{MCP_LOGINS}", "-m", "opencode").stdout)) == ["web"]
+
+
 def test_a_logout_inside_ends_a_login_made_inside(scene):
     scene.inside(save(".codex/auth.json", "{}"), "-m", "codex")
     scene.inside("rm ~/.codex/auth.json", "-m", "codex")

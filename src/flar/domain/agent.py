@@ -34,6 +34,10 @@ class Listed(NamedTuple):
     always: tuple[str, ...] = ()
     named: str = ""
     """Instead: how the names of the entries that stay start. `{dotted.path}` is filled in."""
+    url: str = ""
+    """For servers' logins: the entry's field that must equal the URL in that server's setting."""
+    setting_urls: tuple[str, ...] = ("url",)
+    """Where the setting has it."""
 
 
 class HomeFile(NamedTuple):

@@ -1,6 +1,7 @@
 """What of an agent's settings and login crosses the boundary, in either direction."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from flar.domain import documents, upstream
@@ -102,6 +103,20 @@ def keep_listed(document: Document, listed: Listed, lists: list[Any]) -> None:
         is_always = any(documents.matches(key, pattern) for pattern in listed.always)
         if key.partition("|")[0] not in names and not is_always:
             del table[key]  # type: ignore[union-attr]
+
+
+def keep_same_servers(
+    logins: Document, listed: Listed, lists: list[Any], filled: Callable[[str], str]
+) -> None:
+    """Another project can give the same name to another server. `filled` expands variables."""
+    tables = [each for each in lists if isinstance(each, dict)]
+    for name, login in list(logins.items()):
+        servers = (table.get(name) for table in tables)
+        urls = (
+            u for s in servers for key in listed.setting_urls for u in documents.strings(s, key)
+        )
+        if set(map(filled, urls)).isdisjoint(documents.strings(login, listed.url)):
+            del logins[name]
 
 
 def script_of(command: str) -> str | None:

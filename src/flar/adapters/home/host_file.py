@@ -29,6 +29,7 @@ class HomeContext(NamedTuple):
     granted: tuple[str, ...]
     """What --ro and --rw add."""
     look_up: Callable[[str], list[Any]]
+    with_variables: Callable[[str], str]
 
 
 def as_table(raw: bytes, rules: HomeFile) -> bytes:
@@ -94,6 +95,8 @@ class HostFile:
         if rules.listed.by:
             lists = [value for setting in rules.listed.by for value in context.look_up(setting)]
             homefiles.keep_listed(document, rules.listed, lists)
+            if rules.listed.url:
+                homefiles.keep_same_servers(document, rules.listed, lists, context.with_variables)
         return document, variables
 
     def _read_when_free(self) -> bytes | None:

@@ -39,7 +39,9 @@ class AgentFiles:
         self._profile, self.kept = profile, kept
         outside = [each for each in profile.extensions if each.startswith(("~/", "/"))]
         extensions = tuple(path for each in outside for path in expand(each, home, host.home))
-        self.context = HomeContext(host, workspace, home, extensions, granted, self.values)
+        self.context = HomeContext(
+            host, workspace, home, extensions, granted, self.values, self._with_variables
+        )
         self.untrusted: list[str] = []
         """Files that a sandbox could have written. They must not say where a key goes."""
         self.settings = self.copies(SettingsFile, tuple(filter(self._is_users, profile.settings)))
@@ -88,6 +90,10 @@ class AgentFiles:
         pattern = self._profile.variable_reference
         found = ((text, pattern and re.search(pattern, text)) for text in self.strings(setting))
         return [inner[1] if inner else text for text, inner in found]
+
+    def _with_variables(self, text: str) -> str:
+        pattern, environ = self._profile.variable_reference, self.context.host.environ
+        return re.sub(pattern, lambda found: environ.get(found[1], ""), text) if pattern else text
 
     def referred_files(self) -> Iterator[str]:
         if not self._profile.file_reference:
