@@ -179,6 +179,17 @@ def test_a_login_for_another_server_of_the_same_name_stays_out(scene):
     assert list(json.loads(scene.inside(f"cat ~/{MCP_LOGINS}", "-m", "opencode").stdout)) == ["web"]
 
 
+@pytest.mark.parametrize("logout", ["echo {} >", "rm"])
+def test_a_logout_from_a_server_lasts_although_the_host_has_such_a_file(scene, logout):
+    scene.write(MCP_LOGINS, {"x": {"serverUrl": "u"}})
+    login = json.dumps({"in": {"tokens": {"accessToken": "made-inside"}}})
+    scene.inside(f"echo '{login}' > ~/{MCP_LOGINS}", "-m", "opencode")
+    script = f"grep -q made-inside ~/{MCP_LOGINS} && {logout} ~/{MCP_LOGINS}"
+    assert scene.inside(script, "-m", "opencode").stderr == ""
+    assert json.loads(scene.inside(f"cat ~/{MCP_LOGINS}", "-m", "opencode").stdout) == {}
+    assert not list(scene.store("opencode").glob("kept/*"))
+
+
 def test_a_logout_inside_ends_a_login_made_inside(scene):
     scene.inside(save(".codex/auth.json", "{}"), "-m", "codex")
     scene.inside("rm ~/.codex/auth.json", "-m", "codex")

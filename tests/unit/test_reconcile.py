@@ -20,7 +20,7 @@ RULES = RefreshRules({"access_token": "oauth.access", "refresh_token": "oauth.re
         ("came_from_host exists_inside changed_on_host changed_inside", "nothing"),
         ("came_from_host exists_inside changed_inside", "nothing"),
         ("on_host came_from_host exists_inside changed_inside", "keep_answers"),
-        ("on_host came_from_host changed_inside", "nothing"),
+        ("on_host came_from_host changed_inside", "keep_answers"),
         ("on_host came_from_host exists_inside changed_in_store", "nothing"),
         ("exists_inside changed_inside", "keep_whole"),
         ("exists_inside changed_inside changed_in_store", "keep_whole"),
@@ -57,6 +57,20 @@ def test_a_settings_file(on_host, exists_inside, changed_inside, action):
 )
 def test_a_file_that_another_run_left(on_host, came_from_host, action):
     assert reconcile.for_leftover(on_host, came_from_host) == action
+
+
+@pytest.mark.parametrize(
+    ("kept", "before", "inside", "saved"),
+    [
+        ({"a": 1, "b": 1}, {"a": 1}, {}, {"b": 1}),
+        ({"a": {"url": 1, "token": 1}}, {"a": {"url": 1, "token": 1}}, {"a": {"url": 1}}, {"a": {"url": 1}}),
+        ({}, {"a": 1}, {"a": 1, "b": 1}, {"b": 1}),
+        ({"a": 1}, {"a": 1, "hosts": 1}, {"a": 1}, None),
+    ],
+)  # fmt: skip
+def test_only_the_logins_that_a_run_changed_are_saved(kept, before, inside, saved):
+    file = HomeFile("a", "json", answers=("*",))
+    assert reconcile.with_changed_logins(kept, before, inside, {"hosts": 1}, file) == saved
 
 
 def test_servers_logins_that_were_made_inside_stay_when_the_host_gets_such_a_file():

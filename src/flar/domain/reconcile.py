@@ -35,7 +35,7 @@ def for_login(state: LoginState) -> Action:
         return "copy_in" if state.changed_in_store and not state.came_from_host else "nothing"
     if not state.came_from_host:
         return "keep_whole"
-    return "keep_answers" if state.on_host and state.exists_inside else "nothing"
+    return "keep_answers" if state.on_host else "nothing"
 
 
 def for_settings(on_host: bool, exists_inside: bool, changed_inside: bool) -> Action:
@@ -67,6 +67,20 @@ def with_new_answers(
     """The answers to keep from now on. None if `inside` has none that the host lacks."""
     new = documents.beyond(documents.pick(inside, answer_paths(file, action)), host)
     return documents.fill(new, documents.pick(kept, file.answers)) if new else None
+
+
+def with_changed_logins(
+    kept: Document, before: Document, inside: Document, host: Document, file: HomeFile
+) -> Document | None:
+    """The same for a login file, where a logout counts too. None if there is nothing to save.
+
+    Entries that this run has not changed stay as they are kept: another run may have changed them.
+    """
+    changed = {name for name in (*before, *inside) if before.get(name) != inside.get(name)}
+    ended = {name for name in changed if name in kept and not (name in inside and name in host)}
+    rest = documents.pick({k: v for k, v in kept.items() if k not in ended}, file.answers)
+    new = {name: entry for name, entry in inside.items() if name in changed}
+    return with_new_answers(rest, new, host, file, "keep_answers") or (rest if ended else None)
 
 
 def with_forced(document: Document, forced: dict[str, Any]) -> Document:

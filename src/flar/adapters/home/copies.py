@@ -339,9 +339,19 @@ class LoginFile(PrivateCopy):
             self._write_inside(sandbox_home, content)
             self.given = self.handed_in = content
             relink_all([self], self._store.home)
-        elif changes := self._changes(action, inside):
+            return
+        is_partial = action == "keep_answers"
+        if changes := self._changed_logins(inside) if is_partial else self._changes(action, inside):
             self._write(changes)
             self.given = inside
+
+    def _changed_logins(self, inside: bytes | None) -> Changes:
+        if not self.rules.answers:
+            return {}
+        kept, before, now = map(self._parse, (self._store.read(self._shared), self.given, inside))
+        host = self.masks.document(self)
+        logins = reconcile.with_changed_logins(kept, before, now, host, self.rules)
+        return {} if logins is None else {self._shared: self._dump(logins) if logins else None}
 
     def has_unsaved_change(self, sandbox_home: Tree, rotation: RefreshRules | None) -> bool:
         inside = self._inside(sandbox_home)
