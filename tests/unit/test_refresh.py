@@ -41,6 +41,12 @@ def test_the_answers_scope_is_saved():
     ]
 
 
+@pytest.mark.parametrize(("stored", "saved"), [("", "a b"), (None, None), ([], ["a", "b"])])
+def test_a_servers_scope_keeps_its_type(stored, saved):
+    rules = RULES._replace(issuer=("issuer",), scopes="scope")
+    assert refresh.renewed({"scope": stored}, {"scope": "a b"}, rules, 0)["scope"] == saved
+
+
 def test_an_absurd_lifetime_does_not_cost_the_tokens():
     login = refresh.renewed(LOGIN, {"refresh_token": "next", "expires_in": float("inf")}, RULES, 0)
     assert login["claudeAiOauth"]["refreshToken"] == "next"

@@ -187,10 +187,12 @@ def renewed(login: Document, answer: Document, rules: RefreshRules, now: float) 
         elif name == "expires_in":
             documents.assign(login, path, as_stored(now + _USUAL_SECONDS, rules))
     for scope in documents.strings(answer, "scope") if rules.scopes else ():
-        is_text = documents.strings(login, rules.scopes)
+        stored = next(iter(documents.select(login, rules.scopes)), None)
         # Of a server's login that has none yet, the type is unknown, and a wrong one can void it.
-        if documents.select(login, rules.scopes) or not rules.issuer:
-            documents.assign(login, rules.scopes, scope if is_text else scope.split())
+        if isinstance(stored, str):
+            documents.assign(login, rules.scopes, scope)
+        elif isinstance(stored, list) or not rules.issuer:
+            documents.assign(login, rules.scopes, scope.split())
     if rules.stamp:
         documents.assign(login, rules.stamp, _as_text(now))
     return login
