@@ -114,6 +114,15 @@ def test_databases_that_the_user_has_moved(scene, codex, rows, by):
     assert query(database, "SELECT id FROM threads") == [("ours",)]
 
 
+def test_moved_databases_are_never_a_sandboxs(scene, codex, rows):
+    folder = scene.folder("databases")
+    scene.inside("true", "--rw", folder)
+    codex_database(folder / "state_5.sqlite", *rows).close()
+    scene.write(".codex/config.toml", 'sqlite_home = "~/databases"\n')
+    assert "codex's own files" in scene.flar("exec", "--rw", folder, "true", status=2).stderr
+    scene.inside("test ! -e ~/.codex/state_5.sqlite", "-m", "codex")
+
+
 def test_a_database_path_may_hold_uri_characters(scene, rows):
     home = scene.folder("a?b#c%41")
     scene.env |= {"CODEX_HOME": str(home), "XDG_STATE_HOME": str(scene.folder("s?t#%41"))}

@@ -330,7 +330,8 @@ class HistoryRules(NamedTuple):
     home_variable: str = ""
     """A variable that moves the host's history out of the agent's home."""
     database_homes: tuple[str, ...] = ()
-    """Settings (`FILE:KEY`) and variables (`$NAME`) that move its databases. The first set wins."""
+    """Settings (`FILE:KEY`) and variables (`$NAME`) that move its databases. The first set wins.
+    All count as `other_homes`."""
     resume: tuple[str, ...] = ()
     """The agent's arguments that resume the session `{id}`."""
     go_store: str = ""

@@ -3,6 +3,7 @@
 import os
 from functools import cached_property
 
+from flar.adapters.agents.folders import moved_folder
 from flar.adapters.host.view import expand
 from flar.adapters.linux.safefs import resolve_links
 from flar.adapters.parsing import formats
@@ -53,6 +54,7 @@ class TomlProfiles:
             paths = [home, profile.home]
             for other in profile.other_homes:
                 paths.append(host.environ.get(other[1:], home) if other[0] == "$" else other)
+            paths += (moved_folder(each, home, host) for each in profile.history.database_homes)
             for file in (*profile.login.files, *profile.settings):
                 # Of these, only a link leads out of the agent's home.
                 path = profile.locate(file._replace(path=file.path.lstrip("*")), host, home)

@@ -3,25 +3,24 @@
 import os
 from collections.abc import Iterator
 
+from flar.adapters.agents.folders import moved_folder
 from flar.adapters.linux.safefs import (
     ABSENT,
-    ROOT,
     RefusedFileError,
     TooLargeError,
     Tree,
     kind_of,
     resolve_links,
 )
-from flar.adapters.parsing import formats
+from flar.adapters.state.writable import was_ever_writable
 from flar.domain.agent import Profile
-from flar.domain.documents import matches, matching, strings
+from flar.domain.documents import matches, matching
 from flar.domain.history import Source
-from flar.domain.paths import absolute, within
+from flar.domain.paths import within
 from flar.domain.workspace import Host, Workspace
 
 UNREADABLE = (*ABSENT, RefusedFileError, PermissionError)
 """What costs one entry only: it is gone, locked, huge or no regular file. A full disk is not."""
-_MAX_SETTINGS = 16 << 20
 
 
 def host_source(profile: Profile, host: Host) -> Source:
@@ -29,29 +28,14 @@ def host_source(profile: Profile, host: Host) -> Source:
 
 
 def moved_databases(profile: Profile, host: Host, workspace: Workspace) -> str:
-    """Empty unless the user has moved them. In the project they would be the sandbox's work."""
-    home = profile.home_on(host)
+    """Empty unless the user has moved them. Where a sandbox could write, they may be its work."""
     for where in profile.history.database_homes:
-        if where.startswith("$"):
-            value, start = host.environ.get(where[1:], "").strip(), host.cwd
-        else:
-            value, start = _setting(home, *where.split(":", 1)), home
-        if value:
-            links, real = resolve_links(absolute(value, start, host.home))
+        if path := moved_folder(where, profile.home_on(host), host):
+            links, real = resolve_links(path)
             is_ours = not (within(real, workspace.root) or workspace.chooses(links, real))
+            is_ours = is_ours and not was_ever_writable(host, [real, *dict(links)])
             return real if is_ours and os.path.isdir(real) else ""
     return ""
-
-
-def _setting(home: str, name: str, key: str) -> str:
-    """Empty also for a file that is broken or closed: the agent then reports that itself."""
-    try:
-        raw = ROOT.read(resolve_links(f"{home}/{name}")[1], _MAX_SETTINGS)
-    except UNREADABLE:
-        return ""
-    if key.rpartition(".")[2].encode() not in raw:
-        return ""  # That spares loading a parser.
-    return next(iter(strings(formats.parse_untrusted(raw, name.rpartition(".")[2]), key)), "")
 
 
 def open_source(source: Source, profile: Profile | None = None) -> Tree:
