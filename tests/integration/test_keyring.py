@@ -117,7 +117,12 @@ def test_a_bus_that_never_answers(scene):
         silent.bind(str(scene.base / "bus"))
         silent.listen()
         scene.env["DBUS_SESSION_BUS_ADDRESS"] = f"unix:path={scene.base}/bus"
-        assert_explained(scene, "there is no session bus to reach a keyring on")
+        scene.write(".codex/config.toml", '[mcp_servers.mine]\nurl = "https://mcp.example.com"\n')
+        said = scene.inside("true", "-m", "codex").stderr
+        assert (
+            said == "flar: the session bus does not answer, so MCP servers may lack their logins.\n"
+        )
+    assert scene.inside("true", "-m", "codex").stderr == ""
 
 
 def test_no_item(scene, keyring):

@@ -49,6 +49,10 @@ class KeyringLockedError(KeyringError):
     pass
 
 
+class NoKeyringError(KeyringError):
+    """There is no bus, or no such service on it. One that fails to answer is another matter."""
+
+
 class NoSuchItemError(KeyringError):
     pass
 

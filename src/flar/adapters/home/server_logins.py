@@ -16,7 +16,7 @@ from flar.adapters.parsing import formats
 from flar.domain import documents
 from flar.domain.agent import HomeFile, ServerItems
 from flar.domain.documents import Document
-from flar.domain.errors import KeyringError, KeyringLockedError
+from flar.domain.errors import KeyringError, NoKeyringError, NoSuchItemError
 from flar.domain.masking import Masking, Source
 from flar.domain.plan import Secret, Step
 
@@ -54,11 +54,11 @@ class ServerLogins:
         items = [{**self._rules.item, "username": name} for name in self._wanted]
         try:
             found = keyring.read_or_unlock(steps, items)
-        except KeyringLockedError:
-            self.notices.append("the keyring is locked, so MCP servers lack their logins.")
+        except (NoKeyringError, NoSuchItemError):
+            return  # The agent then reads the file too.
+        except KeyringError as error:
+            self.notices.append(f"{error}, so MCP servers may lack their logins.")
             return
-        except KeyringError:
-            return  # There is no keyring, or no such item. The agent then reads the file too.
         for secret in found:
             name, path = secret.attributes["username"], self._path(self._rules.file)
             if login := formats.parse_untrusted(secret.value, "json"):

@@ -6,16 +6,18 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from jeepney import DBusAddress, DBusErrorResponse, MatchRule, message_bus, new_method_call
+from jeepney.auth import AuthenticationError
 from jeepney.io.blocking import open_dbus_connection
 from jeepney.wrappers import unwrap_msg
 
 from flar.adapters.credentials.keyring.service import BUS_NAME, SERVICE
-from flar.domain.errors import KeyringError, KeyringLockedError, NoSuchItemError
+from flar.domain.errors import KeyringError, KeyringLockedError, NoKeyringError, NoSuchItemError
 from flar.domain.plan import Secret
 from flar.domain.workspace import Host
 
 _CALL_SECONDS = 3
 _UNLOCK_SECONDS = 30
+_NO_SERVICE = ("ServiceUnknown", "NameHasNoOwner")
 
 
 class HostKeyring:
@@ -45,13 +47,17 @@ class HostKeyring:
         try:
             with _deadline(_CALL_SECONDS):
                 self._connection = open_dbus_connection(self._address or "none:")
-        except (OSError, ValueError, RuntimeError, KeyError, DBusErrorResponse):
-            raise KeyringError("there is no session bus to reach a keyring on") from None
+        except (TimeoutError, AuthenticationError, DBusErrorResponse, ConnectionResetError):
+            raise KeyringError("the session bus does not answer") from None
+        except (OSError, ValueError, RuntimeError, KeyError):
+            raise NoKeyringError("there is no session bus to reach a keyring on") from None
         try:
             with self._connection:
                 yield
-        except (OSError, ValueError, DBusErrorResponse):
-            raise KeyringError("no keyring answers on the session bus") from None
+        except (OSError, ValueError, DBusErrorResponse) as error:
+            is_absent = isinstance(error, DBusErrorResponse) and error.name.endswith(_NO_SERVICE)
+            kind = NoKeyringError if is_absent else KeyringError
+            raise kind("no keyring answers on the session bus") from None
 
     def _session(self) -> str:
         return str(self._call(SERVICE, "Service.OpenSession", "sv", "plain", ("s", ""))[1])
