@@ -222,6 +222,18 @@ def test_copilot_reaches_a_remote_server_whose_token_has_expired(
     assert_renewed_for_both(agents, scene, vendor, "copilot", {"client_id": "c"})
 
 
+def test_with_login_copy_copilot_gets_what_it_needs_to_refresh(scene):
+    folder = ".copilot/mcp-oauth-config"
+    scene.write(".copilot/mcp-config.json", {"mcpServers": {"mine": {"url": MCP}}})
+    for name, url in ("mine", MCP), ("other", "https://other.example.com/mcp"):
+        scene.write(f"{folder}/{name}.json", {"serverUrl": url, "clientSecret": f"{REAL}-{name}"})
+        scene.write(f"{folder}/{name}.tokens.json", {"accessToken": KEY, "refreshToken": FIRST})
+    script = f"cd ~/{folder}; cat *; cp mine.json mine.tokens.json"
+    seen = scene.inside(script, "-m", "copilot", "--login", "copy").stdout
+    assert json.loads(seen)["clientSecret"] == f"{REAL}-mine"
+    assert REAL.encode() not in bytes_below(scene.state)
+
+
 def test_qwen_reaches_a_remote_server_whose_token_has_expired(agents, scene, vendor):
     scene.write(".qwen/.env", LOGINS["qwen key"][".qwen/.env"])
     server = {"httpUrl": MCP, "oauth": {"enabled": True}}

@@ -55,6 +55,8 @@ class Logins:
             from flar.adapters.home.server_logins import ServerLogins
 
             self.servers = ServerLogins(profile.login.servers, home, self._keyring, self.steps)
+            if self._is_whole:
+                self.files += home.copies(LoginFile, tuple(self.servers.clients))
 
     def _add(self, login: Login) -> None:
         why = f"{self._profile.name}'s login"

@@ -223,7 +223,7 @@ class HomePlanner:
         logins = (each.on_host.path for each in agent.logins if each.rules.is_in_own_folder)
         mounts = [
             fresh("tmpfs", absolute(folder, path, home), "for this run only")
-            for folder in (*profile.scratch, *map(os.path.dirname, logins))
+            for folder in dict.fromkeys((*profile.scratch, *map(os.path.dirname, logins)))
         ]
         for folder in profile.caches:
             source = f"{kept.store.path}/{kept.own_folder}/caches/{folder.rpartition('/')[2]}"

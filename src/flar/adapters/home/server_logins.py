@@ -30,6 +30,8 @@ class ServerLogins:
         self._rules, self._files = rules, files
         self.sources: list[Source] = []
         self.notices: list[str] = []
+        self.clients: list[HomeFile] = []
+        """The registrations that go with the logins. An agent needs one to refresh by itself."""
         self._names: dict[str, str] = {}
         """By label, the user name of each source that is one whole item."""
         store = files.strings(rules.store)
@@ -80,6 +82,11 @@ class ServerLogins:
     def _add(self, name: str, source: Source) -> None:
         if (beside := self._wanted.pop(name, None)) is not None:
             self._names[source.label] = name
+            if self._rules.clients:
+                path = self._rules.clients.partition(":")[0].replace("*", name)
+                self.clients.append(
+                    HomeFile(path, "json", is_in_own_folder=True, is_for_servers=True)
+                )
             self.sources.append(source._replace(document=source.document | beside, beside=beside))
 
     def _path(self, file: str) -> str:
