@@ -246,6 +246,8 @@ def test_qwen_reaches_a_remote_server_whose_token_has_expired(agents, scene, ven
     scene.inside(f"cd; echo '{made}' > {path}.new; mv {path}.new {path}", "-m", "qwen")
     seen = json.loads(scene.inside(f"cat ~/{path}", "-m", "qwen").stdout)
     assert [each["serverName"] for each in seen] == ["mine", "made-inside"]
+    plan = scene.flar("exec", "--dry-run", "-m", "qwen", "--login", "token", "true").stdout
+    assert re.findall(r"\S*accessToken in", plan) == ["mine.token.accessToken in"]
     assert_renewed_for_both(agents, scene, vendor, "qwen", {"client_id": "c"})
     assert json.loads(login.read_text())[1:] == [other]
 

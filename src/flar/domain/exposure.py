@@ -8,6 +8,7 @@ from typing import Any
 
 from flar.domain.access import BY_RO, BY_RW
 from flar.domain.credentials import MARK, REGISTRIES, without_tokens
+from flar.domain.documents import strings
 from flar.domain.environment import PROXY
 from flar.domain.homefiles import LOGIN_FILE, SETTINGS_FILE, assignments
 from flar.domain.plan import Plan, PrivateFile, private_folder
@@ -67,7 +68,10 @@ def _parsed(file: PrivateFile) -> Any:
         parsers.append(json5.loads)
     for parse in parsers:
         with suppress(ValueError, RecursionError):
-            return parse(file.content.decode("utf-8-sig"))
+            found = parse(file.content.decode("utf-8-sig"))
+            if file.keyed_by and isinstance(found, list):
+                return {"".join(strings(each, file.keyed_by)): each for each in found}
+            return found
     return None
 
 

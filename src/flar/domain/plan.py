@@ -24,6 +24,8 @@ class PrivateFile(NamedTuple):
     content: bytes
     why: str
     mode: int = 0o600
+    keyed_by: str = ""
+    """If it is a list of logins, the field that names each."""
 
 
 class Secret(NamedTuple):

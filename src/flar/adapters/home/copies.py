@@ -81,7 +81,9 @@ class PrivateCopy:
 
     def planned(self) -> PrivateFile | None:
         self.given = self.handed_in = self.content()
-        return None if self.given is None else PrivateFile(self._private, self.given, self.why)
+        if self.given is None:
+            return None
+        return PrivateFile(self._private, self.given, self.why, keyed_by=self.rules.keyed_by)
 
     def exists(self) -> bool:
         return self.on_host.raw is not None or self.content() is not None
