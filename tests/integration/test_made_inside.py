@@ -51,6 +51,7 @@ def test_one_more_limit_starts_with_a_copy_of_the_nearest_layer(scene):
     scene.inside(create(paths, "WORD_LIMITED"), *limited)
     scene.inside(create(paths, "WORD_PLAIN"), "-m", "claude")
     scene.write(scene.project / "x", "")
+    assert scene.inside("true", *limited, "--hide", "x").stderr == ""
     assert words(scene, paths, *limited, "--hide", "x") == ["LIMITED"] * 3
 
 

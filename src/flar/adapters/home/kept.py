@@ -153,7 +153,12 @@ class KeptFiles:
                 made = _made_inside(home, profile, host_home, names)
                 # A folder of hidden entries only, as Codex makes for its skills, is not named.
                 found += [n for n in made if home.kind(n) != "dir" or any(home.glob("*", n))]
-        return found
+        return [name for name in found if not self._starts_with(name)]
+
+    def _starts_with(self, name: str) -> bool:
+        records = (_record(name), _layer_record(_record(name)), f"home/{name}")
+        with Tree.at(self.store.path, force_access=True) as tree:
+            return any(tree.kind(f"{self._start_folder}/{each}") for each in records)
 
     def switch_to_own(
         self,
