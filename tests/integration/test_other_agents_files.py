@@ -85,3 +85,18 @@ def test_an_agents_own_settings_leave_no_record(scene):
     scene.inside(put(SETTINGS), *CLAUDE)
     assert read(scene, SETTINGS, *CLAUDE) == HOOKS
     assert not (scene.store("projects") / "snapshots/authors").exists()
+
+
+def test_a_link_to_where_the_review_does_not_look_is_removed(scene):
+    scene.repository()
+    links = {
+        SETTINGS: "../.git/x.json",
+        ".opencode/plugin": "../node_modules/p",
+        ".opencode/tool": "..",
+        ".codex": "node_modules/later",
+        ".claude/hooks": "../hooks",
+    }
+    files = (".git/x.json", "node_modules/p/a.js", "hooks/node_modules/a.js")
+    linking = (f"ln -s {target} {name}" for name, target in links.items())
+    scene.inside("; ".join(("mkdir .claude .opencode", *map(put, files), *linking)), *CODEX)
+    assert [name for name in links if (scene.project / name).is_symlink()] == [".claude/hooks"]

@@ -63,6 +63,8 @@ class Place(NamedTuple):
     links: tuple[str, ...]
     real: str | None
     """None if the way there leaves the project."""
+    is_unreviewed: bool = False
+    """Whether its last link ends where a later change would not be reviewed."""
 
     @property
     def involved(self) -> tuple[str, ...]:
@@ -102,9 +104,18 @@ class Places:
         links, real = self._resolve(f"{self._root}/{path}")
         inside = [relative(link, self._root) for link, _ in links]
         end = None if None in inside else relative(real, self._root)
-        return place._replace(links=(*place.links, *filter(None, inside)), real=end)
+        place = place._replace(links=(*place.links, *filter(None, inside)), real=end)
+        if links and end and place.role == "settings":
+            is_git = self._area(end) == "new git" or ".git" in end.split("/")
+            is_unreviewed = is_git or self._is_unlisted(end) or in_dependencies(end)
+            return place._replace(is_unreviewed=is_unreviewed)
+        return place
 
     def _below(self, place: Place, steps: list[str], seen: set[str]) -> Iterator[Place]:
+        if place.is_unreviewed:
+            # Even if nothing is there yet.
+            yield place._replace(real=place.links[-1])
+            place = place._replace(is_unreviewed=False)
         folder = self._listing.folders.get(place.real) if place.real is not None else None
         if place.real is None or (folder is None and not steps):
             yield place
@@ -113,11 +124,13 @@ class Places:
         elif folder and place.real not in seen:
             if not steps:
                 seen.add(place.real)
-                if _is_package(place) or (
-                    place.links and within(f"/{place.base}", f"/{place.real}")
-                ):
-                    # Installed packages, or a link to the whole project.
+                if _is_package(place):
                     yield place._replace(real=place.links[-1]) if place.links else place
+                    return
+                if place.links and within(f"/{place.base}", f"/{place.real}"):
+                    # A link to the whole project.
+                    is_settings = place.role == "settings"
+                    yield place._replace(real=place.links[-1], is_unreviewed=is_settings)
                     return
             # A skill can be a clone, whose history is not the agent's to read.
             is_history = folder.area == "new git" and "/.git/" in f"{place.name}/"
@@ -131,9 +144,12 @@ class Places:
 
     def _is_unlisted(self, path: str) -> bool:
         """Whether it is, or lies in, a folder that was not entered."""
+        return self._area(path) in ("host git", "unread")
+
+    def _area(self, path: str) -> Area:
         while path and path not in self._listing.folders:
             path = path.rpartition("/")[0]
-        return bool(path) and self._listing.folders[path].area in ("host git", "unread")
+        return self._listing.folders[path].area if path else "work"
 
 
 def _is_package(place: Place) -> bool:
@@ -223,7 +239,7 @@ def judge(
 ) -> dict[str, Action]:
     """What to do with each changed path on the way to a place."""
     touched = [path for path in place.involved if path in changed]
-    if place.real is None and place.role != "named":
+    if place.is_unreviewed or (place.real is None and place.role != "named"):
         return dict.fromkeys(touched[:1], "set aside")
     actions: dict[str, Action] = {}
     for path in touched if place.role != "mentioned" else ():
