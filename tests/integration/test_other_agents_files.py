@@ -100,3 +100,14 @@ def test_a_link_to_where_the_review_does_not_look_is_removed(scene):
     linking = (f"ln -s {target} {name}" for name, target in links.items())
     scene.inside("; ".join(("mkdir .claude .opencode", *map(put, files), *linking)), *CODEX)
     assert [name for name in links if (scene.project / name).is_symlink()] == [".claude/hooks"]
+
+
+def test_a_locked_folder_stops_only_an_agent_that_must_not_get_what_is_in_it(scene):
+    scene.repository()
+    scene.inside(f"{put(SETTINGS)}; git add -A; chmod 600 .claude", *CODEX)
+    done = scene.inside("echo started", *CLAUDE, status=None)
+    assert (done.stdout, ".claude is locked. Run chmod u+rx" in done.stderr) == ("", True)
+    scene.inside("chmod 700 .claude", *CODEX)
+    assert read(scene, SETTINGS, *CLAUDE) == NOTHING
+    scene.inside(f"mv {SETTINGS} plain; ln -s ../plain {SETTINGS}; chmod 600 .claude", *CODEX)
+    assert scene.inside(f"chmod 700 .claude; cat {SETTINGS}", *CLAUDE).stdout == NOTHING

@@ -49,10 +49,11 @@ class TooLargeError(RefusedFileError):
         super().__init__(errno.EFBIG, "too large or too deep", path)
 
 
-def resolve_links(path: str) -> tuple[list[tuple[str, str]], str]:
+def resolve_links(path: str, unlock_in: str = "") -> tuple[list[tuple[str, str]], str]:
     """The links that resolving `path` passes, as (link, its text), and where it ends.
 
-    Nothing is opened. The caller decides whether those links can be trusted.
+    Nothing is opened. The caller decides whether those links can be trusted. Below `unlock_in`,
+    a link is read even if chmod has locked its folder.
     """
     links: list[tuple[str, str]] = []
     real, pending = "", path.split("/")[::-1]
@@ -62,7 +63,7 @@ def resolve_links(path: str) -> tuple[list[tuple[str, str]], str]:
             real = real.rpartition("/")[0]
         elif name not in ("", "."):
             here = f"{real}/{name}"
-            target = _link_text(here) if len(links) < _MAX_LINKS else ""
+            target = _link_text(here, unlock_in) if len(links) < _MAX_LINKS else ""
             if target:
                 links.append((here, target))
                 pending += target.split("/")[::-1]
@@ -72,13 +73,15 @@ def resolve_links(path: str) -> tuple[list[tuple[str, str]], str]:
     return links, real or "/"
 
 
-def _link_text(path: str) -> str:
+def _link_text(path: str, unlock_in: str, read: Callable[[str], str] = os.readlink) -> str:
     """Empty where the kernel would follow no link: there is none, or it cannot be reached."""
     try:
-        return os.readlink(path)
+        return read(path)
     except ValueError:
         return ""
     except OSError as error:
+        if error.errno == errno.EACCES and unlock_in and path.startswith(f"{unlock_in}/"):
+            return _link_text(path, "", ROOT.link_text)
         if error.errno not in (*_NO_LINK, errno.ELOOP):
             raise
         return ""

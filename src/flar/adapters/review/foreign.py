@@ -5,9 +5,8 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from flar.adapters.linux.safefs import resolve_links
 from flar.adapters.review.authors import Authors
-from flar.adapters.review.places import read_file
+from flar.adapters.review.places import places_in, read_file
 from flar.adapters.review.protection import MAX_MOUNTS, opened
 from flar.adapters.review.visibility import GitVisibility
 from flar.adapters.snapshots.store import SnapshotStore, store_of
@@ -19,7 +18,7 @@ from flar.domain.manifest import Manifest
 from flar.domain.paths import within_any
 from flar.domain.plan import PlanFragment, Step
 from flar.domain.ports import Profiles, Stores
-from flar.domain.review import Place, Places
+from flar.domain.review import Place
 from flar.domain.run import Run
 from flar.domain.workspace import Workspace
 
@@ -51,8 +50,13 @@ class ForeignFiles:
             each.place.real or "": each
             for each in found
             if not within_any(f"{root}/{each.place.real}", opened(run))
-            and not listing.locked_above(each.place.real or "")
         }
+        for path, each in withheld.items():
+            if locked := listing.locked_above(path):
+                raise SandboxError(
+                    f"cannot keep {authors.describe(path, each.version)} from {run.agent}, "
+                    f"since {root}/{locked} is locked. Run chmod u+rx on it."
+                )
         command = "flar trust" if root == workspace.start else "flar trust --repo"
         versions = {each.place.name: each.version for each in withheld.values()}
         notice = authors.notice(run.agent, versions, command)
@@ -130,7 +134,7 @@ class ForeignFiles:
         }
         readers = defaultdict(set)
         everyones = {each: review.role_of(each) for own in patterns.values() for each in own}
-        for place in Places(root, listing, resolve_links).matching(everyones):
+        for place in places_in(root, listing).matching(everyones):
             entry = listing.entry(place.real or "") if place.real else None
             if entry and entry.kind in ("file", "special"):
                 readers[place] = {n for n, own in patterns.items() if review.fits(place, own)}

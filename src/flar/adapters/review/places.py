@@ -4,6 +4,7 @@ import os
 import posixpath
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from flar.adapters.linux.safefs import ABSENT, ROOT, resolve_links
@@ -50,7 +51,7 @@ class PlaceFinder:
     def find(
         self, root: str, listing: Manifest, answers: AnswerCache, with_mentions: bool
     ) -> Iterator[Place]:
-        places = Places(root, listing, resolve_links)
+        places = places_in(root, listing)
         patterns = dict(review.EDITORS)
         for profile in self._profiles.all.values():
             patterns |= {pattern: review.role_of(pattern) for pattern in profile.project_files}
@@ -93,6 +94,10 @@ class PlaceFinder:
                 with suppress(*ABSENT, PermissionError):
                     found = os.stat(f"{home}/{name}")
                     yield os.path.realpath(f"{home}/{name}"), entry_of(found)
+
+
+def places_in(root: str, listing: Manifest) -> Places:
+    return Places(root, listing, partial(resolve_links, unlock_in=root))
 
 
 def read_file(path: str) -> bytes | None:
