@@ -111,3 +111,13 @@ def test_a_locked_folder_stops_only_an_agent_that_must_not_get_what_is_in_it(sce
     assert read(scene, SETTINGS, *CLAUDE) == NOTHING
     scene.inside(f"mv {SETTINGS} plain; ln -s ../plain {SETTINGS}; chmod 600 .claude", *CODEX)
     assert scene.inside(f"chmod 700 .claude; cat {SETTINGS}", *CLAUDE).stdout == NOTHING
+
+
+def test_a_move_during_the_run_keeps_the_author(scene):
+    old = scene.repository()
+    codex = scene.start(f"{put(SETTINGS)}; echo; read x", *CODEX)
+    codex.stdout.readline()
+    moved = old.rename(old.with_name("moved"))
+    finish(codex)
+    scene.flar("seed", "--moved-from", old, cwd=moved)
+    assert read(scene, SETTINGS, *CLAUDE, cwd=moved) == NOTHING

@@ -72,10 +72,12 @@ class ForeignFiles:
         fragment = PlanFragment(notices=notices, git_ignores=ignored, steps=steps)
         return {path: each.version.users for path, each in withheld.items()}, fragment
 
-    def note(self, run: Run, listing: Manifest, changed: Collection[str]) -> None:
+    def note(
+        self, run: Run, store: SnapshotStore, listing: Manifest, changed: Collection[str]
+    ) -> None:
         """At the end of a run, within the store's lock. `changed` is what the review left."""
         root = run.workspace.root
-        record = Authors(store_of(self._stores, run.workspace), root)
+        record = Authors(store, root)
         readers = self._readers(root, listing)
         places = [place for place in readers if any(path in changed for path in place.involved)]
         runs = record.open_runs(places)

@@ -66,9 +66,11 @@ class OtherAgentsFiles:
         withheld = (f"{run.workspace.root}/{path}" for path in self.withheld(run))
         return [*self._surveys.hidden(run), *withheld]
 
-    def note(self, run: Run, listing: Manifest, changed: Collection[str]) -> None:
+    def note(
+        self, run: Run, store: SnapshotStore, listing: Manifest, changed: Collection[str]
+    ) -> None:
         if changed:
-            self._files().note(run, listing, changed)
+            self._files().note(run, store, listing, changed)
 
     def adopt(self, workspace: Workspace, confirm: Callable[[list[str]], bool]) -> bool:
         """False if the user declines."""

@@ -33,7 +33,7 @@ class Reviewer:
         finder: PlaceFinder,
         visibility: GitVisibility,
         make_private: MakePrivate,
-        note_author: Callable[[Run, Manifest, Collection[str]], None],
+        note_author: Callable[[Run, SnapshotStore, Manifest, Collection[str]], None],
     ) -> None:
         """`note_author` is told of the changed files that stay in the project."""
         self._note_author = note_author
@@ -60,7 +60,7 @@ class Reviewer:
             for _ in range(_MAX_ROUNDS):
                 actions = self._judge(run, store, launch, before, walked, files)
                 if not files.apply(actions, walked.manifest):
-                    self._note_author(run, walked.manifest, actions)
+                    self._note_author(run, store, walked.manifest, actions)
                     if failure:
                         raise failure
                     return walked
