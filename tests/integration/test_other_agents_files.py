@@ -65,8 +65,12 @@ def test_a_second_run_does_not_make_it_the_users(scene, first, second):
 
 def test_a_run_further_up_does_not_reach_an_agent_in_a_subfolder(scene):
     scene.repository()
-    scene.inside(put(f"sub/{SETTINGS}"), *CODEX)
-    assert read(scene, SETTINGS, *CLAUDE, cwd=scene.project / "sub") == NOTHING
+    sub = scene.write(scene.project / "sub/.mcp.json", MINE).parent
+    codex = scene.start(f"{put(f'sub/{SETTINGS}')}; echo; read x", *CODEX)
+    codex.stdout.readline()
+    assert read(scene, f"{SETTINGS} .mcp.json", *CLAUDE, cwd=sub) == NOTHING + MINE
+    finish(codex)
+    assert read(scene, SETTINGS, *CLAUDE, cwd=sub) == NOTHING
 
 
 def test_a_live_runs_versions_never_pass_for_the_users(scene):

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from flar.adapters.review.places import MAX_SETTINGS, read_file
 from flar.adapters.review.protection import identity_if_alone
@@ -12,8 +12,8 @@ from flar.domain import authors
 from flar.domain.authors import Version, Versions
 from flar.domain.changes import is_same
 from flar.domain.errors import FlarError
-from flar.domain.manifest import Manifest
-from flar.domain.review import Place
+from flar.domain.manifest import Manifest, join
+from flar.domain.review import Place, relative
 
 
 class Authors:
@@ -55,6 +55,21 @@ class Authors:
         # Nothing is kept of an agent's work on files that no other agent obeys.
         if versions != known and authors.is_withheld(versions[authors.key_of(now)], readers):
             self._unsaved[place.name] = versions
+
+    def note_from(self, root: str, listing: Manifest, readers: Mapping[Place, set[str]]) -> None:
+        """What the open runs here have changed in a project at `root`, above or below this one."""
+
+        def moved(path: str | None) -> str | None:
+            return relative(join(root, path or "").rstrip("/"), self._root)
+
+        if not (runs := self.open_runs(list(readers))):
+            return
+        folders = ((moved(path), folder) for path, folder in listing.folders.items())
+        listing = Manifest({path: folder for path, folder in folders if path is not None})
+        for place, agents in readers.items():
+            if (name := moved(place.name)) and (real := moved(place.real)):
+                links = tuple(filter(None, map(moved, place.links)))
+                self.note(runs, place._replace(name=name, links=links, real=real), listing, agents)
 
     def adopt(self, name: str, content: bytes | None) -> None:
         self._unsaved[name] = {**self._versions(name), authors.key_of(content): authors.ADOPTED}

@@ -37,7 +37,7 @@ class ForeignFiles:
         visibility: GitVisibility,
         recorded: Callable[[Workspace], Mapping[str, SnapshotStore]],
     ) -> None:
-        """`recorded` gives, by folder, the stores that have a record of authors."""
+        """`recorded` gives, by folder, the stores that have a record of authors or an open run."""
         self._recorded = recorded
         self._stores, self._profiles, self._visibility = stores, profiles, visibility
 
@@ -116,7 +116,10 @@ class ForeignFiles:
                 record.note(runs, place, listing, readers[place])
         stores, found = self._recorded(workspace), []
         others = {folder: Authors(stores[folder], folder) for folder in stores if folder != root}
-        for place in (place for place in readers if readers[place] & agents):
+        obeyed = {place: names for place, names in readers.items() if names & agents}
+        for other in others.values():
+            other.note_from(root, listing, obeyed)
+        for place in obeyed:
             content, path = read_file(f"{root}/{place.real}"), f"{root}/{place.name}"
             known = [record.version(place.name, content)]
             for folder, other in others.items():

@@ -91,8 +91,15 @@ class OtherAgentsFiles:
         """A run that started further up, or without `--repo`, has its record in another store."""
         folders = (workspace.start, *parents(workspace.start))
         paths = {each: f"{self._path_of(Workspace.at(each))}/snapshots" for each in folders}
-        # No sandbox reaches these paths, and one call each is all that a launch should pay.
-        return {f: SnapshotStore(p) for f, p in paths.items() if os.path.lexists(f"{p}/authors")}
+        # No sandbox reaches these paths, and a folder without a store costs one call.
+        stores = {f: SnapshotStore(p) for f, p in paths.items() if os.path.lexists(p)}
+        # In this order, since a run's review writes the record before it closes the run.
+        return {
+            folder: store
+            for folder, store in stores.items()
+            if (folder != workspace.root and store.open_runs())
+            or os.path.lexists(f"{store.folder}/authors")
+        }
 
     def _files(self) -> "ForeignFiles":
         from flar.adapters.review.foreign import ForeignFiles
