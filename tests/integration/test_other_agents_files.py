@@ -125,3 +125,13 @@ def test_a_move_during_the_run_keeps_the_author(scene):
     finish(codex)
     scene.flar("seed", "--moved-from", old, cwd=moved)
     assert read(scene, SETTINGS, *CLAUDE, cwd=moved) == NOTHING
+
+
+def test_no_stand_in_is_committed_where_gitignore_asks_for_the_file(scene):
+    scene.repository()
+    scene.write(scene.project / ".gitignore", f".claude/*\r\n!{SETTINGS}\r\n!*.pem\r\n")
+    scene.write(scene.project / "key.pem", "canary")
+    scene.inside(put(SETTINGS), *CODEX)
+    scene.inside("git add -A; git commit -qm work", "--hide", "key.pem", *CLAUDE)
+    assert scene.git("show", "--name-only", "--format=") == ".gitignore"
+    assert scene.git("status", "--short", "-uall") == f"?? {SETTINGS}\n?? key.pem"

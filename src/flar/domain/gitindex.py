@@ -140,5 +140,14 @@ def patterns_with_masks(patterns: bytes | None, masks: Iterable[str]) -> bytes:
     return own + b"\n" + _MASKS_HEADER + lines.encode(errors="surrogateescape")
 
 
+def may_unignore(rules: bytes, name: str) -> bool:
+    """Whether a `!` line among ignore rules could apply to a file of that name. It errs to yes."""
+    from fnmatch import fnmatchcase
+
+    lines = rules.decode("utf-8-sig", "surrogateescape").lower().split("\n")
+    lasts = (line[1:].rstrip("\r ").rpartition("/")[2] for line in lines if line.startswith("!"))
+    return any("[" in last or "\\" in last or fnmatchcase(name.lower(), last) for last in lasts)
+
+
 def patterns_without_masks(patterns: bytes) -> bytes:
     return patterns.partition(_MASKS_HEADER)[0]

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 
 from flar.adapters.git.added import near_the_top
 from flar.adapters.git.checkouts import Checkout, checkout_at, pointer_target
-from flar.adapters.git.client import Git
+from flar.adapters.git.client import MAX_CONFIG, Git
 from flar.adapters.git.places import Place, leading_to, other_systems, places_of
 from flar.adapters.git.tracked import tracked
-from flar.adapters.linux.safefs import MAX_DEPTH, ROOT, resolve_links
+from flar.adapters.linux.safefs import MAX_DEPTH, ROOT, RefusedFileError, resolve_links
 from flar.domain.gitlayout import GITS_FOLDERS, Repository, nearest
 from flar.domain.manifest import FoundRepository
-from flar.domain.paths import within_any
+from flar.domain.paths import parents, within, within_any
 
 
 def modules_in(folder: str, depth: int = MAX_DEPTH) -> Iterator[str]:
@@ -69,6 +69,23 @@ class Survey:
                 self._repository(gitdir, "")
                 self._add(places_of(self._git, Checkout("", gitdir, gitdir)))
         self._read_indexes(set())
+        self.masks.update(filter(self._would_be_added, self._hidden - self.masks))
+
+    def _would_be_added(self, path: str) -> bool:
+        """flar lists a covered file in the global ignore file, which a repository's own outrank."""
+        top = nearest(os.path.dirname(path), self.checkouts)
+        if not top or "/.git/" in path or ROOT.kind(path) != "file":
+            return False
+        from flar.domain.gitindex import may_unignore
+
+        files = [f"{folder}/.gitignore" for folder in parents(path) if within(folder, top)]
+        for file in (*files, f"{self.checkouts[top].common}/info/exclude"):
+            try:
+                if may_unignore(ROOT.read_or_none(file, MAX_CONFIG) or b"", os.path.basename(path)):
+                    return True
+            except (RefusedFileError, PermissionError):
+                return True
+        return False
 
     def _add(self, places: Iterable[Place]) -> None:
         reachable = (*self._writable, *self._outside)
