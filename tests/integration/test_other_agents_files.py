@@ -135,3 +135,13 @@ def test_no_stand_in_is_committed_where_gitignore_asks_for_the_file(scene):
     scene.inside("git add -A; git commit -qm work", "--hide", "key.pem", *CLAUDE)
     assert scene.git("show", "--name-only", "--format=") == ".gitignore"
     assert scene.git("status", "--short", "-uall") == f"?? {SETTINGS}\n?? key.pem"
+
+
+def test_forget_names_the_files_that_it_releases(scene):
+    scene.repository()
+    scene.inside(put(SETTINGS), *CODEX)
+    named = f"{SETTINGS} (written under codex"
+    assert named not in scene.flar("forget", "--yes", *CODEX).stderr
+    assert named in scene.flar("forget", status=2).stderr
+    assert read(scene, SETTINGS, *CLAUDE) == NOTHING
+    assert named in scene.flar("forget", "--yes").stderr

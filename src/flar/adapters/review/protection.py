@@ -76,6 +76,17 @@ class OtherAgentsFiles:
         """False if the user declines."""
         return not self._may_exist(workspace, True) or self._files().adopt(workspace, confirm)
 
+    def unadopted(self, workspace: Workspace) -> list[str]:
+        """Each file that some agent does not get, with its author."""
+        found: list[str] = []
+
+        def decline(files: list[str]) -> bool:
+            found.extend(files)
+            return False
+
+        self.adopt(workspace, decline)
+        return found
+
     def _plan(self, run: Run) -> tuple[dict[str, bytes | None], PlanFragment]:
         if run.id not in self._planned:
             self._planned[run.id] = {}, PlanFragment()

@@ -25,12 +25,13 @@ class Forget:
         runs: Runs,
         recover: Callable[[Workspace], None],
         remember_writable: Callable[[list[str]], None],
+        unadopted: Callable[[Workspace], list[str]],
         layers: Layers,
         terminal: Terminal,
     ) -> None:
         self._resolver, self._profiles, self._stores, self._runs = resolver, profiles, stores, runs
         self._recover, self._remember_writable = recover, remember_writable
-        self._layers, self._terminal = layers, terminal
+        self._unadopted, self._layers, self._terminal = unadopted, layers, terminal
 
     def __call__(self, request: Request) -> int:
         workspace, agent = self._resolver.workspace(request), request.settings.agent
@@ -42,6 +43,8 @@ class Forget:
             self._terminal.say(f"flar keeps nothing for {workspace.root}.")
             return 0
         with _locked(stores):
+            if not agent:
+                self._name_unadopted(workspace)
             if not self._confirmed(request, [store.path for store in stores], _QUESTION):
                 return 1
             # The caches go first: on a full disk, an unfinished run needs the room.
@@ -55,6 +58,20 @@ class Forget:
                 SeedState(store.state(), erase=store.erase).forget()
                 self._terminal.say(f"deleted {store.path}")
         return 0
+
+    def _name_unadopted(self, workspace: Workspace) -> None:
+        try:
+            files = self._unadopted(workspace)
+        except FlarError as error:
+            # A damaged record must not keep its store from being deleted.
+            files = [str(error)]
+        if files:
+            self._terminal.say(
+                "once flar forgets who wrote these settings, every agent obeys them. "
+                "They can run commands, so read or remove them:"
+            )
+        for line in files:
+            self._terminal.say(f"  {line}")
 
     def _drop_layers(self, request: Request, profiles: list[Profile], workspace: Workspace) -> int:
         found = [(each, self._layers.names(each, workspace)) for each in profiles]

@@ -114,6 +114,7 @@ class Commands:
             core.runs(),
             core.finisher().recover,
             partial(writable.remember, core.host()),
+            core.planning.others_files().unadopted,
             StoredLayers(core.host(), core.stores()),
             core.terminal(),
         )
