@@ -108,12 +108,18 @@ def test_a_link_to_where_the_review_does_not_look_is_removed(scene):
 
 def test_a_locked_folder_stops_only_an_agent_that_must_not_get_what_is_in_it(scene):
     scene.repository()
-    scene.inside(f"{put(SETTINGS)}; git add -A; chmod 600 .claude", *CODEX)
-    done = scene.inside("echo started", *CLAUDE, status=None)
-    assert (done.stdout, ".claude is locked. Run chmod u+rx" in done.stderr) == ("", True)
+    lock = "chmod 600 .claude"
+    codex = scene.start(
+        f"{put(SETTINGS)}; {lock}; echo; read x; chmod 700 .claude; git add -A; {lock}", *CODEX
+    )
+    codex.stdout.readline()
+    while_live = scene.flar("exec", *CLAUDE, "echo", "started", status=None)
+    finish(codex)
+    for done in (while_live, scene.flar("exec", *CLAUDE, "echo", "started", status=None)):
+        assert (done.stdout, ".claude is locked. Run chmod u+rx" in done.stderr) == ("", True)
     scene.inside("chmod 700 .claude", *CODEX)
     assert read(scene, SETTINGS, *CLAUDE) == NOTHING
-    scene.inside(f"mv {SETTINGS} plain; ln -s ../plain {SETTINGS}; chmod 600 .claude", *CODEX)
+    scene.inside(f"mv {SETTINGS} a.json; ln -s ../a.json {SETTINGS}; {lock}", *CODEX)
     assert scene.inside(f"chmod 700 .claude; cat {SETTINGS}", *CLAUDE).stdout == NOTHING
 
 
@@ -132,7 +138,7 @@ def test_no_stand_in_is_committed_where_gitignore_asks_for_the_file(scene):
     scene.write(scene.project / ".gitignore", f".claude/*\r\n!{SETTINGS}\r\n!*.pem\r\n")
     scene.write(scene.project / "key.pem", "canary")
     scene.inside(put(SETTINGS), *CODEX)
-    scene.inside("git add -A; git commit -qm work", "--hide", "key.pem", *CLAUDE)
+    scene.inside("! git add -A && git commit -qm work", "--hide", "key.pem", *CLAUDE)
     assert scene.git("show", "--name-only", "--format=") == ".gitignore"
     assert scene.git("status", "--short", "-uall") == f"?? {SETTINGS}\n?? key.pem"
 

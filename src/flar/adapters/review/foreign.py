@@ -111,8 +111,9 @@ class ForeignFiles:
         bases = {path: place.base for place in unreviewed for path in place.involved}
         visibility = self._visibility.of(workspace, bases, walked.repositories)
         for place in unreviewed:
-            # The others become private.
-            if all(visibility[path] == "shown" for path in place.involved):
+            # The others become private, and get a cover unless their folder is locked.
+            is_shown = all(visibility[path] == "shown" for path in place.involved)
+            if is_shown or listing.locked_above(place.real or ""):
                 record.note(runs, place, listing, readers[place])
         stores, found = self._recorded(workspace), []
         others = {folder: Authors(stores[folder], folder) for folder in stores if folder != root}
