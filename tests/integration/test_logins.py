@@ -284,11 +284,20 @@ def test_a_login_change_that_cannot_last_is_mentioned(scene):
 
 def test_claude_gets_no_tokens_of_other_projects_servers_and_can_log_in_beside_them(scene):
     projects = {str(scene.other): {"mcpServers": {"theirs": {}}}}
-    scene.write(".claude.json", {"mcpServers": {"mine": {}}, "projects": projects})
+    scene.write(
+        ".claude.json",
+        {"mcpServers": {"mine": {"url": "https://a.test/${X:-mcp}"}}, "projects": projects},
+    )
     scene.env["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = str(scene.home / "safe")
     scene.write(
         "safe/.credentials.json",
-        {"mcpOAuth": {"mine|1": {"serverName": "wanted"}, "theirs|2": {"serverName": "canary"}}},
+        {
+            "mcpOAuth": {
+                "mine|1": {"serverName": "wanted", "serverUrl": "https://a.test/mcp"},
+                "mine|2": {"serverUrl": "https://canary.test/mcp"},
+                "theirs|2": {"serverName": "canary"},
+            }
+        },
     )
     scene.inside(save(".flar/.credentials.json", oauth("made-inside", 9999)), "-m", "claude")
     visible = scene.everything_visible("-m", "claude")

@@ -339,7 +339,7 @@ class RemoteServer:
     def __init__(self, scene, stack, expires):
         self.scene, self.vendor = scene, behind_a_proxy(scene, stack)
         url = "https://mcp.example.com/mcp"
-        scene.write(".claude.json", {"mcpServers": {"my.server": {}}})
+        scene.write(".claude.json", {"mcpServers": {"my.server": {"url": url}}})
         entry = {"serverUrl": url, "accessToken": "real-value-old", "refreshToken": FIRST, "expiresAt": expires, "clientId": "c", "clientSecret": "real-value"}  # fmt: skip
         self.login = scene.write(EXPIRED["claude"][0], {"mcpOAuth": {"my.server|1": entry}, "x": 1})
         find = "p=$(grep -o 'flar-placeholder-[0-9a-f]*' ~/.flar/.credentials.json | head -1)"

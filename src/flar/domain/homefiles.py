@@ -106,17 +106,27 @@ def keep_listed(document: Document, listed: Listed, lists: list[Any]) -> None:
 
 
 def keep_same_servers(
-    logins: Document, listed: Listed, lists: list[Any], filled: Callable[[str], str]
+    document: Document, listed: Listed, lists: list[Any], filled: Callable[[str], str]
 ) -> None:
-    """Another project can give the same name to another server. `filled` expands variables."""
+    """Another project can give the same name to another server. `filled` expands variables.
+
+    A server that the host's settings only name, such as a plugin's, has no URL to compare.
+    """
     tables = [each for each in lists if isinstance(each, dict)]
-    for name, login in list(logins.items()):
+    only_named = [name for each in lists if isinstance(each, list) for name in each]
+    logins = document.get(listed.table) if listed.table else document
+    if not isinstance(logins, dict):
+        return
+    for key, login in list(logins.items()):
+        name = key.partition("|")[0]
+        if name in only_named or any(documents.matches(key, each) for each in listed.always):
+            continue
         servers = (table.get(name) for table in tables)
         urls = (
-            u for s in servers for key in listed.setting_urls for u in documents.strings(s, key)
+            u for s in servers for each in listed.setting_urls for u in documents.strings(s, each)
         )
         if set(map(filled, urls)).isdisjoint(documents.strings(login, listed.url)):
-            del logins[name]
+            del logins[key]
 
 
 def script_of(command: str) -> str | None:

@@ -93,7 +93,12 @@ class AgentFiles:
 
     def _with_variables(self, text: str) -> str:
         pattern, environ = self._profile.variable_reference, self.context.host.environ
-        return re.sub(pattern, lambda found: environ.get(found[1], ""), text) if pattern else text
+
+        def value(found: re.Match[str]) -> str:
+            """As in `${NAME:-default}`."""
+            return environ.get(found[1]) or found[0].partition(":-")[2].removesuffix("}")
+
+        return re.sub(pattern, value, text) if pattern else text
 
     def referred_files(self) -> Iterator[str]:
         if not self._profile.file_reference:
