@@ -57,7 +57,8 @@ def sandbox(scene, stack):
         listener = stack.enter_context(socket.socket(socket.AF_UNIX))
         listener.bind(str(scene.project / "broker"))
         listener.listen()
-        process = scene.start(f"{PYTHON} broker.py", *flags, **options)
+        listener.settimeout(60)
+        process = scene.start(f"{PYTHON} broker.py", "--rw", "broker", *flags, **options)
         channel = stack.enter_context(listener.accept()[0])
 
         def connect(port=0, host="localhost", kind="tcp"):
