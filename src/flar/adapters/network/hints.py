@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from flar.adapters.network import netlink, nftables, servers
+from flar.adapters.network import netlink, nftables, redirect, servers
 from flar.adapters.sandbox.live import LiveSandbox
 from flar.domain.connections import ConnectionLog
 from flar.domain.egress import served_on_host
@@ -76,6 +76,8 @@ class HintService:
         since = time.monotonic() - _LAST_SECONDS
         last = {port for port, when in self._closed_at.items() if when > since}
         last -= {*plan.routes.egress.ports, *(each.inner for each in plan.published)}
+        # Where the redirect has failed, the kernel may tell only now that flar closed its listener.
+        last.discard(redirect.PORT)
         if last and not plan.publishes_all:
             report(Finding(unpublished_summary(last)))
 

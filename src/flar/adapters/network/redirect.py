@@ -16,7 +16,7 @@ from flar.adapters.network.netlink import attribute
 # The dummy address of RFC 7600, and a unique local one, with which programs prefer IPv4.
 OWN_ADDRESSES = {socket.AF_INET: "192.0.0.8", socket.AF_INET6: "fdf1:a700::8"}
 # Nothing inside may listen on a port as low as this, so it is in nobody's way.
-_PORT = 1
+PORT = 1
 _LOOPBACK_INDEX = 1
 RTM_NEWADDR, RTM_NEWROUTE, IFA_LOCAL, IFA_F_NODAD, RTA_OIF = 20, 24, 2, 2, 4
 RT_TABLE_MAIN, RTPROT_STATIC, RTN_UNICAST, RTN_LOCAL = 254, 4, 1, 2
@@ -58,7 +58,7 @@ def what_is_missing(error: OSError) -> str:
 
 def _listener(made: socket.socket) -> socket.socket:
     made.setsockopt(socket.SOL_IP, socket.IP_TRANSPARENT, 1)
-    return listen(made, OWN_ADDRESSES[made.family], _PORT)
+    return listen(made, OWN_ADDRESSES[made.family], PORT)
 
 
 def _address_and_route(family: socket.AddressFamily) -> bytes:
