@@ -211,8 +211,11 @@ class PortsService:
     def _on_host(self, inner: int) -> Listeners:
         """A server that restarts gets the port back that the browser has open."""
         for port in (self._earlier_host_port.get(inner, inner), inner):
-            with suppress(OSError):  # It is taken, or only root may have it.
+            try:
                 return on_loopback(port)
+            except OSError as error:
+                if error.errno not in (errno.EADDRINUSE, errno.EACCES):
+                    raise
         return on_any_free_port()
 
     def _tell(self, moved: list[Publication]) -> None:
