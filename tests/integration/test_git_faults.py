@@ -89,6 +89,8 @@ def test_a_wrecked_directory_publishes_nothing_and_is_rebuilt(scene, damage, is_
     if is_live:
         shell = Shell(scene)
         shell(f"sleep 0.05; {damage}", None)
+        # A git that opened a FIFO before flar replaced it would wait for ever.
+        wait_for(lambda: not shell("find . -type p 2>/dev/null", None))
         shell.await_agreement()
         shell.end()
     else:

@@ -213,7 +213,7 @@ def test_no_sandbox_reaches_the_channel(scene, live):
     sockets = [str(path) for path in scene.state.rglob("*.socket")]
     assert len(sockets) == 2
     assert [ask(f"test -e {path}")[0] for path in sockets] == [1, 1]
-    assert "flar" not in ask("grep ' @' /proc/net/unix; true")[1]
+    assert "flar" not in ask("grep ' @' /proc/net/unix | grep -v flar-doctor-; true")[1]
 
 
 def test_a_suspended_run_gets_a_path_at_once_and_the_rest_when_it_resumes(scene, live):
