@@ -1,6 +1,7 @@
 """A run has a record of its own, and is finished and reported however it ends."""
 
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 from support.scene import FLAR, bytes_below, crash, name_of, processes_with, wait_for
 from support.terminal import Terminal
 
+from flar.adapters.linux.libc import pidfd_open
 from flar.domain.run import MAX_RECORDS
 
 # flar, which says when it has entered a state of the lifecycle, and waits there for a line.
@@ -131,9 +133,11 @@ def test_flar_killed_in_each_state(scene, paused, state, victims):
 def test_a_helper_killed_in_each_state_that_has_it(scene, paused, state, helper):
     process, marker = paused(state, "; read x")
     (victim,) = wait_for(lambda: [pid for pid in processes_with(marker) if name_of(pid) == helper])
-    os.kill(victim, signal.SIGKILL)
+    with open(pidfd_open(victim), "rb", buffering=0) as ended:
+        os.kill(victim, signal.SIGKILL)
+        # Its command line is gone before the kernel tells flar of its end.
+        assert select.select([ended], [], [], 30)[0]
     if state != "working":
-        wait_for(lambda: victim not in processes_with(marker))
         (scene.base / "fifo").write_text("")
     assert process.wait(30) == 125
     assert not processes_with(marker)
