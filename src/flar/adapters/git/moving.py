@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 
+from flar.adapters.linux.holes import next_data
 from flar.adapters.linux.safefs import ROOT, by_descriptor
 
 
@@ -54,14 +55,8 @@ def _copy_file(source: str, dest: str, status: os.stat_result) -> None:
 def _copy_data(old: int, new: int, size: int) -> None:
     """Holes stay holes: a terabyte of them costs the sandbox nothing."""
     at = 0
-    while at < size:
-        try:
-            at = os.lseek(old, at, os.SEEK_DATA)
-        except OSError as error:
-            if error.errno != errno.ENXIO:
-                raise
-            break
-        end = os.lseek(old, at, os.SEEK_HOLE)
+    while at < size and (data := next_data(old, at)):
+        at, end = data
         if not (block := os.pread(old, min(end - at, 1 << 20), at)):
             break
         at += os.pwrite(new, block, at)

@@ -15,6 +15,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from typing import NamedTuple
 
 from flar.adapters.linux import libc
+from flar.adapters.linux.holes import next_data
 from flar.adapters.linux.safefs import by_descriptor
 from flar.adapters.snapshots.contents import DISK_FULL
 from flar.adapters.snapshots.walk import entered, entry_of, open_file
@@ -197,16 +198,10 @@ def _copy_bytes(source: int, fd: int, size: int) -> None:
     """Holes stay holes."""
     os.ftruncate(fd, size)
     at = 0
-    while at < size:
-        try:
-            at = os.lseek(source, at, os.SEEK_DATA)
-        except OSError as error:
-            if error.errno != errno.ENXIO:
-                raise
-            return
-        length = os.lseek(source, at, os.SEEK_HOLE) - at
+    while at < size and (data := next_data(source, at)):
+        at, end = data
         os.lseek(fd, at, os.SEEK_SET)
-        if not (sent := os.sendfile(fd, source, at, length)):
+        if not (sent := os.sendfile(fd, source, at, end - at)):
             raise OSError(errno.EBUSY, "it has just been changed")
         at += sent
 
